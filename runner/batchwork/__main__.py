@@ -1,0 +1,3 @@
+from batchwork.cli import main
+
+main(prog_name="batchwork")

@@ -1,0 +1,40 @@
+"""The `batchwork` command. Each subcommand's module loads only when it is called."""
+
+import pkgutil
+from typing import Any
+
+import click
+import psycopg
+
+from batchwork import __version__
+from batchwork.errors import BatchworkError, describe
+
+COMMANDS = {
+    "install": "setup:install",
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = pkgutil.resolve_name(f"{__name__}.{COMMANDS[cmd_name]}")
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BatchworkError, psycopg.Error) as error:
+            raise click.ClickException(describe(error)) from error
+
+
+@click.group(cls=LazyGroup)
+@click.version_option(__version__)
+@click.option("--db", metavar="URL", help="The database; also accepted after the command.")
+@click.pass_context
+def main(ctx: click.Context, db: str | None) -> None:
+    """Schedule and run batch work inside PostgreSQL."""
+    ctx.obj = db
