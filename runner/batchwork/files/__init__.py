@@ -1,0 +1,1 @@
+"""Reading the files under the runner's --files folder."""
