@@ -1,7 +1,6 @@
 """Applies the revisions and then sql/, in one transaction under one lock."""
 
 from alembic import context
-from psycopg.conninfo import make_conninfo
 from sqlalchemy import NullPool, create_engine
 
 from batchwork import database, install
@@ -12,8 +11,7 @@ def chosen_database() -> str:
     if "conninfo" in config.attributes:
         return str(config.attributes["conninfo"])
     url = context.get_x_argument(as_dictionary=True).get("db")
-    url = url or config.get_main_option("sqlalchemy.url")
-    return database.locate(url and make_conninfo(url.replace("+psycopg://", "://", 1)))
+    return database.locate(url or config.get_main_option("sqlalchemy.url"))
 
 
 conninfo = chosen_database()

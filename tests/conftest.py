@@ -8,14 +8,27 @@ from psycopg.conninfo import make_conninfo
 
 from batchwork.install import install
 from support.database import Database
-from support.server import postgres_server
+from support.server import bin_folder, postgres_server, throwaway_server
 
 
 @pytest.fixture(scope="session")
 def server():
     """A superuser's connection string."""
-    with postgres_server() as conninfo:
+    with postgres_server(fsync="off") as conninfo:
         yield conninfo
+
+
+@pytest.fixture(scope="session")
+def postgres_bin(server):
+    """The folder with the psql, pg_dump and pg_restore of that server's version."""
+    return bin_folder(server)
+
+
+@pytest.fixture
+def private_server():
+    """A server that this test alone uses, and may stop, crash and configure."""
+    with throwaway_server(fsync="off") as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
@@ -48,4 +61,15 @@ def db(server, template, tmp_path):
 def empty_db(server, template, tmp_path):
     """A database without Batchwork."""
     with Database(server, installer=template, template="template1", folder=tmp_path) as database:
+        yield database
+
+
+@pytest.fixture
+def private_db(private_server, tmp_path):
+    """Like `db`, on `private_server`. It goes when the server does, whatever state that is in."""
+    with psycopg.connect(private_server.url, autocommit=True) as superuser:
+        superuser.execute("create role installer login password 'installer'")
+    database = Database(private_server.url, "installer", "template1", tmp_path, drop=False)
+    with database:
+        install(database.url)
         yield database

@@ -1,22 +1,72 @@
 """Finding the database and connecting to it."""
 
 import os
+import re
 from typing import Any
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 
 from batchwork.errors import BatchworkError, describe
 
 Connection = psycopg.Connection[Any]
 
+CONNECT_TIMEOUT_SECONDS = 5
+# The variables by which libpq picks a server or a database. The user is the default database.
+LIBPQ_CHOICES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE")
+
+
+def named(url: str | None) -> str | None:
+    """The database that the user chose, if any. An empty string leaves the choice to libpq."""
+    if url := url or os.environ.get("BATCHWORK_DB"):
+        url = re.sub(r"^postgresql\+\w+://", "postgresql://", url.strip())  # SQLAlchemy's spelling
+        _parse(url)
+        return url
+    return "" if any(map(os.environ.get, LIBPQ_CHOICES)) else None
+
 
 def locate(url: str | None, *, create: bool = False) -> str:
-    """The connection string: `url`, else BATCHWORK_DB, else libpq's own settings."""
-    return url or os.environ.get("BATCHWORK_DB") or ""
+    """The connection string: `url`, else BATCHWORK_DB, else PG*, else the embedded database's."""
+    if (conninfo := named(url)) is not None:
+        return conninfo
+    from batchwork import embedded
+
+    return embedded.start(create=create)
 
 
 def connect(conninfo: str, *, autocommit: bool = True) -> Connection:
+    settings: dict[str, Any] = {"client_encoding": "utf8"}
+    if "connect_timeout" not in _parse(conninfo) and "PGCONNECT_TIMEOUT" not in os.environ:
+        settings["connect_timeout"] = CONNECT_TIMEOUT_SECONDS
     try:
-        return psycopg.connect(conninfo, autocommit=autocommit, client_encoding="utf8")
+        return psycopg.connect(conninfo, autocommit=autocommit, **settings)
+    except psycopg.errors.ConnectionTimeout as error:
+        host = _parse(conninfo).get("host") or os.environ.get("PGHOST") or "the server"
+        raise BatchworkError(
+            f"cannot connect to the database: no answer from {host} ({describe(error)})"
+        ) from error
     except psycopg.Error as error:
         raise BatchworkError(f"cannot connect to the database: {describe(error)}") from error
+
+
+def _parse(conninfo: str) -> dict[str, str]:
+    """libpq quotes what it cannot parse, so its words are kept only where no password can be."""
+    try:
+        settings = {key: str(value) for key, value in conninfo_to_dict(conninfo).items()}
+    except (psycopg.Error, UnicodeError) as error:
+        reason = describe(error)
+    else:
+        # An unescaped @ or / in a URL's password spills the rest of it into the host or the port.
+        if re.match(r"[^/@][^/]*@|@.*@", settings.get("host", "")):
+            reason = "its host has an @ in it"
+        elif not re.fullmatch(r"[\d, ]*", settings.get("port", "")):
+            reason = "its port is not a number"
+        else:
+            return settings
+    if '"' in reason and re.search(r"@|pass|pwd|:.*:", conninfo, re.IGNORECASE):
+        reason = "it cannot be parsed"
+    raise BatchworkError(
+        f"the database's address is not valid: {reason} (write "
+        "postgresql://USER:PASSWORD@HOST:PORT/NAME, percent-encoding special characters, "
+        "or libpq's key=value pairs)"
+    )

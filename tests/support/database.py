@@ -104,7 +104,7 @@ class Runner(subprocess.Popen):
 class Database(Session):
     """The installer's session on a new database. Leaving it removes all that it made."""
 
-    def __init__(self, server, installer, template, folder):
+    def __init__(self, server, installer, template, folder, drop=True):
         self.name = f"{installer}_{secrets.token_hex(4)}"
         self.folder = folder
         self._server = server
@@ -114,7 +114,8 @@ class Database(Session):
         self._role_oids = []
         outside = self._cleanup.enter_context(psycopg.connect(server, autocommit=True))
         outside.execute(f"create database {self.name} owner {installer} template {template}")
-        self._cleanup.callback(self._drop, outside)
+        if drop:
+            self._cleanup.callback(self._drop, outside)
         super().__init__(self._url_of(installer, installer))
         self._cleanup.callback(lambda: self.connection.close())
 

@@ -11,6 +11,8 @@ from batchwork.errors import BatchworkError, describe
 
 COMMANDS = {
     "install": "setup:install",
+    "psql": "setup:psql",
+    "stop": "setup:stop",
 }
 
 
