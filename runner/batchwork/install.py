@@ -3,6 +3,7 @@
 import sqlalchemy
 from alembic import command, op
 from alembic.config import Config
+from alembic.util import CommandError
 
 from batchwork import __version__, schema
 from batchwork.errors import BatchworkError
@@ -18,6 +19,8 @@ def install(conninfo: str) -> None:
         command.upgrade(config, "head")
     except sqlalchemy.exc.DBAPIError as error:
         raise error.orig or error from None
+    except CommandError as error:
+        raise BatchworkError(str(error)) from error
 
 
 def run_script(script: str, connection: sqlalchemy.Connection | None = None) -> None:
