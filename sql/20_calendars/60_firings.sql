@@ -1,0 +1,149 @@
+-- When a compiled rule fires: its occurrences, with COUNT and holidays applied.
+
+-- Where a search from `instant` ends. Every pattern of dates comes round within 40 years.
+create or replace function batchwork_private.horizon(instant timestamptz) returns date
+language sql immutable parallel safe
+return least((instant at time zone 'UTC')::date + 36600, date '9999-12-31');
+
+-- The rule with UNTIL in place of COUNT. Skipped days do not count, so the end depends on the
+-- calendar as it is now.
+create or replace function batchwork_private.resolve_count(rule jsonb, calendar text, skip boolean)
+returns jsonb
+language plpgsql stable as $$
+declare
+    instant timestamptz := (rule ->> 'anchor')::timestamptz;
+    remaining integer := (rule -> 'count')::integer;
+begin
+    while remaining > 0 and instant is not null loop
+        instant := interval '1 microsecond' + batchwork_private.next_occurrence(
+            rule, instant, batchwork_private.horizon(instant), calendar, skip);
+        remaining := remaining - 1;
+    end loop;
+    return rule - 'count' || jsonb_build_object('until', instant - interval '1 microsecond');
+end $$;
+
+-- The first time of day, `earliest` or later, at which the rule occurs on the day off `day`.
+create or replace function batchwork_private.time_to_move(
+    rule jsonb, day date, earliest time, calendar text
+) returns time
+language plpgsql stable as $$
+declare
+    zone text := rule ->> 'zone';
+    wall timestamp := greatest(day + earliest, (rule ->> 'since')::timestamptz at time zone zone);
+    instant timestamptz;
+begin
+    if (rule -> 'elapsed')::boolean then
+        -- Of a repeated hour only the first pass moves: the working day has that hour once.
+        loop
+            instant := batchwork_private.next_occurrence(
+                rule, batchwork_private.to_instant(wall, zone), day, calendar, false);
+            exit when instant is null
+                or instant = batchwork_private.to_instant(instant at time zone zone, zone);
+            wall := batchwork_private.to_wall(instant + interval '1 microsecond', zone);
+        end loop;
+        return (instant at time zone zone)::time;
+    end if;
+    wall := batchwork_private.next_wall_time(rule, wall, day, calendar, false);
+    if batchwork_private.to_instant(wall, zone) > (rule ->> 'until')::timestamptz then
+        return null;
+    end if;
+    return wall::time;
+end $$;
+
+-- The first firing at or after `instant` when the occurrences of days off move, at their time of
+-- day, to the next working day (direction 1) or the previous one (-1).
+create or replace function batchwork_private.next_moved_time(
+    rule jsonb, instant timestamptz, calendar text, direction integer
+) returns timestamptz
+language plpgsql stable as $$
+declare
+    zone text := rule ->> 'zone';
+    wall timestamp := batchwork_private.to_wall(instant, zone);
+    day date := least(wall, instant at time zone zone)::date;
+    neighbour date;
+    firing timestamptz;
+    occurrence timestamptz;
+begin
+    while day is not null loop
+        day := batchwork_private.working_day(calendar, day, 1);
+        firing := batchwork_private.next_occurrence(
+            rule, greatest(instant, batchwork_private.to_instant(day, zone)), day, calendar, false);
+        -- The days off between this working day and its neighbour hand their occurrences to it.
+        neighbour := batchwork_private.working_day(calendar, day - direction, -direction);
+        if day >= wall::date then
+            for distance in 1 .. abs(day - neighbour) - 1 loop
+                firing := least(firing, batchwork_private.to_instant(
+                    day + batchwork_private.time_to_move(
+                        rule, day - direction * distance, greatest(wall, day)::time, calendar),
+                    zone));
+            end loop;
+        end if;
+        if firing is not null then
+            return firing;
+        end if;
+
+        day := greatest(day + 1, neighbour);
+        occurrence := batchwork_private.next_occurrence(
+            rule, batchwork_private.to_instant(day, zone), batchwork_private.horizon(instant),
+            calendar, false);
+        exit when occurrence is null;
+        -- A gap at midnight can push an occurrence into the day after its own.
+        day := greatest(day, batchwork_private.working_day(
+            calendar, batchwork_private.to_wall(occurrence, zone)::date, direction));
+    end loop;
+    return null;
+end $$;
+
+-- The first firing at or after that instant and not before the anchor; null if none is left.
+create or replace function batchwork_private.next_time(
+    rule jsonb, at_or_after timestamptz, calendar text, on_holiday text
+) returns timestamptz
+language plpgsql stable as $$
+declare
+    instant timestamptz := greatest(at_or_after, (rule ->> 'anchor')::timestamptz);
+    skip boolean := calendar is not null and on_holiday = 'skip';
+begin
+    if rule is null or at_or_after is null or instant >= timestamptz '10000-01-01 00:00Z' then
+        return null;
+    end if;
+    if rule ? 'count' then
+        rule := batchwork_private.resolve_count(rule, calendar, skip);
+    end if;
+    if calendar is null or skip then
+        return batchwork_private.next_occurrence(
+            rule, instant, batchwork_private.horizon(instant), calendar, skip);
+    end if;
+    return batchwork_private.next_moved_time(
+        rule, instant, calendar, case on_holiday when 'next' then 1 else -1 end);
+end $$;
+
+-- The latest firing from `since` to `at_or_before`, or null. It bisects, so the cost grows with
+-- the logarithm of the number of firings between them.
+create or replace function batchwork_private.last_time(
+    rule jsonb, since timestamptz, at_or_before timestamptz, calendar text, on_holiday text
+) returns timestamptz
+language plpgsql stable as $$
+declare
+    bound timestamptz := least(at_or_before, timestamptz '10000-01-01 00:00Z');
+    latest timestamptz;
+    firing timestamptz;
+    middle timestamptz;
+begin
+    if rule ? 'count' then
+        rule := batchwork_private.resolve_count(
+            rule, calendar, calendar is not null and on_holiday = 'skip');
+    end if;
+    firing := batchwork_private.next_time(rule, since, calendar, on_holiday);
+    while firing <= at_or_before loop
+        latest := firing;
+        middle := latest + make_interval(secs => date_part('epoch', bound - latest) / 2);
+        if middle > latest then
+            firing := batchwork_private.next_time(rule, middle, calendar, on_holiday);
+            continue when firing <= at_or_before;
+            bound := middle;
+        end if;
+        firing := batchwork_private.next_time(
+            rule, latest + interval '1 microsecond', calendar, on_holiday);
+    end loop;
+    return latest;
+end $$;
