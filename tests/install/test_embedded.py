@@ -13,6 +13,7 @@ import pytest
 
 from batchwork.embedded import DEFAULT_VERSION, programs
 from batchwork.embedded.cluster import Cluster
+from batchwork.errors import BatchworkError
 from support.database import TESTS, wait_for
 from support.server import DOWNLOADS
 
@@ -165,3 +166,9 @@ def test_an_interrupted_fetch_is_done_again_and_only_once(tmp_path, monkeypatch,
     assert capfd.readouterr().err.count("Fetching") == 1
     version = subprocess.check_output([folder / "postgres", "--version"], text=True)
     assert f" {DEFAULT_VERSION}." in version
+
+
+def test_a_path_that_postgresql_would_misread_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(programs, "ROOTS_FOLDER", tmp_path / "a$b")
+    with pytest.raises(BatchworkError, match="BATCHWORK_HOME without"):
+        programs.fetch(DEFAULT_VERSION, tmp_path / "a$b")

@@ -108,18 +108,22 @@ class Cluster:
         # initdb, unlike the server, insists on a user who has an account.
         user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
         if user is not None:
-            hand_over(self.folder, user)
+            _hand_over(self.folder, user)
         options = ["--username=postgres", "--auth-local=trust", "--auth-host=reject"]
         options += ["--encoding=UTF8", f"--locale={LOCALE}"]
         self._run([programs / "initdb", *options], draft, handle, user)
         with (draft / "postgresql.conf").open("a") as settings:
             settings.write("listen_addresses = ''\nunix_socket_permissions = 0700\n")
+        if user is not None:
+            _hand_over(self.folder, SERVER_ID)
         draft.rename(self.data)
 
     def _launch(self, programs: Path, handle: int) -> None:
-        user = SERVER_ID if os.geteuid() == 0 else None
-        if user is not None and self.folder.stat().st_uid != user:
-            hand_over(self.folder, user)
+        user = None
+        if os.geteuid() == 0:
+            if self.folder.stat().st_uid == 0:  # root copied it here
+                _hand_over(self.folder, SERVER_ID)
+            user = self.folder.stat().st_uid  # under sudo, a user's database stays theirs
         # A killed server leaves its pid behind, and PostgreSQL would not start if that number
         # had been reused. A server started by hand holds no lock, but names another socket.
         if self._pid_file()[4:5] == [SOCKET_FOLDER]:
@@ -144,7 +148,7 @@ class Cluster:
                 stderr=log,
                 pass_fds=[handle],
                 user=user,
-                group=user,
+                group=None if user is None else self.folder.stat().st_gid,
                 extra_groups=None if user is None else [],
             )
             if status != 0:
@@ -180,7 +184,7 @@ class Cluster:
         )
 
 
-def hand_over(folder: Path, user: int) -> None:
+def _hand_over(folder: Path, user: int) -> None:
     """Gives a tree to `user`. Its top comes last, and so tells whether that was finished."""
     for path in [*folder.rglob("*"), folder]:
         os.chown(path, user, user, follow_symlinks=False)

@@ -15,6 +15,10 @@ ROOTS_FOLDER = Path("/var/cache/batchwork")
 def fetch(version: int, folder: Path) -> Path:
     """The bin folder of a major version, which is downloaded into `folder` the first time."""
     prefix = ((ROOTS_FOLDER if os.geteuid() == 0 else folder) / f"postgresql-{version}").resolve()
+    if set(str(prefix)) & set('$`"'):  # initdb and pg_ctl pass their own path through a shell
+        raise BatchworkError(
+            f'PostgreSQL cannot run from {prefix}: choose a BATCHWORK_HOME without $, ` or "'
+        )
     if not _is_complete(prefix):
         umask = os.umask(0o022)
         try:
