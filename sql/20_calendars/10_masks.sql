@@ -36,6 +36,11 @@ create or replace function batchwork_private.weekday(day date) returns integer
 language sql immutable parallel safe
 return date_part('isodow', day::timestamp)::integer - 1;
 
+create or replace function batchwork_private.weekday_on_or_before(day date, weekday integer)
+returns date
+language sql immutable parallel safe
+return day - (batchwork_private.weekday(day) - weekday + 7) % 7;
+
 -- Spreads a set of weekdays over the month that starts on `month`. Bit 0 is the 1st.
 create or replace function batchwork_private.spread_weekdays(weekdays bigint, month date)
 returns bigint

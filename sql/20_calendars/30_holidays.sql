@@ -62,9 +62,8 @@ begin
             month := batchwork_private.month_start(day);
             working := batchwork_private.working_days(calendar, month);
         end if;
-        if (working >> (day - month)) & 1 = 1 then
-            return day;
-        end if;
+        exit when (working >> (day - month)) & 1 = 1;
         day := day + direction;
     end loop;
+    return day;
 end $$;

@@ -38,9 +38,9 @@ begin
     for i in 0 .. jsonb_array_length(rule -> 'nth_weekdays') - 1 loop
         nth := (rule -> 'nth_weekdays' -> i -> 0)::integer;
         weekday := (rule -> 'nth_weekdays' -> i -> 1)::integer;
-        day := case when nth > 0
-            then first_day + (weekday - batchwork_private.weekday(first_day) + 7) % 7 + (nth - 1) * 7
-            else last_day - (batchwork_private.weekday(last_day) - weekday + 7) % 7 + (nth + 1) * 7
+        day := 7 * nth + case when nth > 0
+            then batchwork_private.weekday_on_or_before(first_day - 1, weekday)
+            else batchwork_private.weekday_on_or_before(last_day + 7, weekday)
         end;
         days := days | batchwork_private.day_span(day - month, 1);
     end loop;
@@ -72,8 +72,7 @@ begin
         with years as (
             select week_1, lead(week_1) over (order by year) as next_week_1
             from generate_series(this_year - 1, this_year + 2) year,
-                make_date(year, 1, 4) fourth,
-                cast(fourth - (batchwork_private.weekday(fourth) - week_start + 7) % 7 as date) week_1
+                batchwork_private.weekday_on_or_before(make_date(year, 1, 4), week_start) week_1
         )
         select coalesce(bit_or(batchwork_private.day_span(start - month, 7)), 0)
         from years, jsonb_array_elements(rule -> 'weeks') item, cast(item as integer) n,

@@ -105,7 +105,8 @@ begin
         place := (rule -> 'positions' -> i)::integer;
         place := case when place > 0 then place - 1 else cardinality(days) * per_day + place end;
         if place >= 0 and days[place / per_day + 1] >= wall::date then
-            candidate := days[place / per_day + 1] + batchwork_private.nth_time(rule, place % per_day);
+            candidate := days[place / per_day + 1]
+                + batchwork_private.nth_time(rule, place % per_day);
             picked := least(picked, case when candidate >= wall then candidate end);
         end if;
     end loop;
@@ -160,11 +161,12 @@ begin
             set_start := case rule ->> 'period'
                 when 'day' then day
                 when 'week' then
-                    day - (batchwork_private.weekday(day) - (rule -> 'week_start')::integer + 7) % 7
+                    batchwork_private.weekday_on_or_before(day, (rule -> 'week_start')::integer)
                 else date_trunc(rule ->> 'period', day::timestamp)::date
             end;
             set_end := (set_start + ('1 ' || (rule ->> 'period'))::interval)::date - 1;
-            match := batchwork_private.pick_position(rule, wall, set_start, set_end, calendar, skip);
+            match := batchwork_private.pick_position(
+                rule, wall, set_start, set_end, calendar, skip);
             day := set_end;
         else
             match := day + interval '1 second' * batchwork_private.next_second(
@@ -195,9 +197,7 @@ begin
         if rule ? 'every' then
             step := make_interval(secs => (rule -> 'every' -> 2)::float8);
             match := date_bin(
-                step,
-                greatest(instant, (rule ->> 'anchor')::timestamptz) + step - interval '1 microsecond',
-                (rule ->> 'anchor')::timestamptz);
+                step, instant + step - interval '1 microsecond', (rule ->> 'anchor')::timestamptz);
             day := (match at time zone zone)::date;
             exit when day > last_day;
             if not skip then

@@ -1,27 +1,5 @@
 -- When a compiled rule fires: its occurrences, with COUNT and holidays applied.
 
--- Where a search from `instant` ends. Every pattern of dates comes round within 40 years.
-create or replace function batchwork_private.horizon(instant timestamptz) returns date
-language sql immutable parallel safe
-return least((instant at time zone 'UTC')::date + 36600, date '9999-12-31');
-
--- The rule with UNTIL in place of COUNT. Skipped days do not count, so the end depends on the
--- calendar as it is now.
-create or replace function batchwork_private.resolve_count(rule jsonb, calendar text, skip boolean)
-returns jsonb
-language plpgsql stable as $$
-declare
-    instant timestamptz := (rule ->> 'anchor')::timestamptz;
-    remaining integer := (rule -> 'count')::integer;
-begin
-    while remaining > 0 and instant is not null loop
-        instant := interval '1 microsecond' + batchwork_private.next_occurrence(
-            rule, instant, batchwork_private.horizon(instant), calendar, skip);
-        remaining := remaining - 1;
-    end loop;
-    return rule - 'count' || jsonb_build_object('until', instant - interval '1 microsecond');
-end $$;
-
 -- The first time of day, `earliest` or later, at which the rule occurs on the day off `day`.
 create or replace function batchwork_private.time_to_move(
     rule jsonb, day date, earliest time, calendar text
@@ -94,6 +72,14 @@ begin
     return null;
 end $$;
 
+-- A day, in any zone, after which no occurrence can fire at or before `instant`.
+create or replace function batchwork_private.last_day_for(instant timestamptz, calendar text)
+returns date
+language sql stable
+return coalesce(
+    batchwork_private.working_day(calendar, (instant at time zone 'UTC')::date + 2, 1),
+    (instant at time zone 'UTC')::date + 2);
+
 -- The first firing at or after that instant and not before the anchor; null if none is left.
 create or replace function batchwork_private.next_time(
     rule jsonb, at_or_after timestamptz, calendar text, on_holiday text
@@ -102,12 +88,19 @@ language plpgsql stable as $$
 declare
     instant timestamptz := greatest(at_or_after, (rule ->> 'anchor')::timestamptz);
     skip boolean := calendar is not null and on_holiday = 'skip';
+    firing timestamptz;
 begin
     if rule is null or at_or_after is null or instant >= timestamptz '10000-01-01 00:00Z' then
         return null;
     end if;
     if rule ? 'count' then
-        rule := batchwork_private.resolve_count(rule, calendar, skip);
+        -- Count only as far as the firing in question, and the days off that may move to it.
+        firing := batchwork_private.next_time(rule - 'count', instant, calendar, on_holiday);
+        if firing is null then
+            return null;
+        end if;
+        rule := batchwork_private.resolve_count(
+            rule, batchwork_private.last_day_for(firing, calendar), calendar, on_holiday);
     end if;
     if calendar is null or skip then
         return batchwork_private.next_occurrence(
@@ -129,9 +122,9 @@ declare
     firing timestamptz;
     middle timestamptz;
 begin
-    if rule ? 'count' then
+    if rule ? 'count' and bound >= (rule ->> 'anchor')::timestamptz then
         rule := batchwork_private.resolve_count(
-            rule, calendar, calendar is not null and on_holiday = 'skip');
+            rule, batchwork_private.last_day_for(bound, calendar), calendar, on_holiday);
     end if;
     firing := batchwork_private.next_time(rule, since, calendar, on_holiday);
     while firing <= at_or_before loop

@@ -82,8 +82,7 @@ begin
         step := 1;
         if span <> term then
             step_text := substr(term, length(span) + 2);
-            step := case when length(step_text) between 1 and 9 and ltrim(step_text, '0123456789') = ''
-                then step_text::integer else 0 end;
+            step := case when step_text ~ '^[0-9]{1,9}$' then step_text::integer else 0 end;
             if step not between 1 and high - low + 1 then
                 perform batchwork_private.refuse_rule(
                     repeat,

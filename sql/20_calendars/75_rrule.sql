@@ -41,6 +41,7 @@ create or replace function batchwork_private.read_rrule_numbers(
 ) returns integer[]
 language plpgsql stable as $$
 declare
+    separator text := case when name like 'BY%' then ',' else '' end;
     word text;
     number integer;
     numbers integer[];
@@ -48,8 +49,7 @@ begin
     if not parts ? name then
         return null;
     end if;
-    foreach word in array string_to_array(parts ->> name, case when name like 'BY%' then ',' else '' end)
-    loop
+    foreach word in array string_to_array(parts ->> name, separator) loop
         number := case when word ~ '^[+-]?[0-9]{1,9}$' then word::integer end;
         if number is null or number not between low and high or (low < 0 and number = 0) then
             perform batchwork_private.refuse_rule(repeat, format('%s takes %s, not "%s"', name,
@@ -222,7 +222,8 @@ create or replace function batchwork_private.grid_meets_times(rule jsonb) return
 language sql stable
 return batchwork_private.next_second(
     jsonb_set(
-        rule, '{second_grid,step}', to_jsonb(gcd((rule -> 'second_grid' -> 'step')::bigint, 86400))),
+        rule, '{second_grid,step}',
+        to_jsonb(gcd((rule -> 'second_grid' -> 'step')::bigint, 86400))),
     date '1970-01-01', 0, interval '0') is not null;
 
 -- A time in UTC if it ends in Z, else in the zone. A date alone includes its whole day.
@@ -283,7 +284,8 @@ begin
         and not batchwork_private.grid_meets_times(rule)
     then
         perform batchwork_private.refuse_rule(
-            repeat, 'it never fires: INTERVAL steps over every time of BYHOUR, BYMINUTE and BYSECOND');
+            repeat,
+            'it never fires: INTERVAL steps over every time of BYHOUR, BYMINUTE and BYSECOND');
     end if;
     return rule;
 end $$;

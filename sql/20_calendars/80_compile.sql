@@ -29,8 +29,8 @@ begin
         perform batchwork_private.refuse_rule(
             repeat, 'an interval must be positive, from 1 millisecond to 100 years');
     end if;
-    months := date_part('year', step) * 12 + date_part('month', step);
-    days := date_part('day', step);
+    months := (date_part('year', step) * 12 + date_part('month', step))::integer;
+    days := date_part('day', step)::integer;
     seconds := extract(epoch from step - make_interval(months => months, days => days));
     return jsonb_build_object(
         'every', jsonb_build_array(months, days, seconds), 'elapsed', months = 0 and days = 0);
@@ -70,7 +70,7 @@ begin
     if length(repeat) > 1000 then
         perform batchwork_private.refuse_rule(
             left(repeat, 40) || '...', 'it is longer than 1000 characters');
-    elsif anchor not between timestamptz '1000-01-01 00:00Z' and timestamptz '9999-01-01 00:00Z' then
+    elsif anchor not between '1000-01-01 00:00Z' and '9999-01-01 00:00Z' then
         perform batchwork_private.refuse_rule(
             repeat, 'its start (fired_at) must lie in the years 1000 to 9998');
     end if;
@@ -83,11 +83,15 @@ begin
 
     if words like '%=%' then
         rule := batchwork_private.read_rrule(repeat, words, anchor, time_zone);
-    elsif words like '%*%' or words ~ '^[0-9,/-]+ +[0-9,/-]+( |$)' then
+    elsif words like '%*%' or words ~ '^[0-9,/-]+ +[0-9,/-]+( |$)'
+        -- Five words or more, unless they are numbers with units.
+        or (words ~ '^([^ ]+ +){4}' and words !~ '^[@ ]*([0-9.+-]+ *[A-Z]+[, ]*){2}')
+    then
         rule := batchwork_private.read_cron(repeat, words);
     elsif words in ('@REBOOT', '@RESTART') then
         perform batchwork_private.refuse_rule(
-            repeat, 'a job cannot be tied to the start of a server', 'Submit it from a start script.');
+            repeat, 'a job cannot be tied to the start of a server',
+            'Submit it from a start script.');
     else
         rule := batchwork_private.read_interval(repeat, words)
             || jsonb_build_object('since', anchor);

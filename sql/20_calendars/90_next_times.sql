@@ -22,17 +22,16 @@ begin
     end if;
     rule := batchwork_private.compile_rule(
         repeat, start, batchwork_private.check_time_zone(time_zone));
-    if rule ? 'count' then
-        rule := batchwork_private.resolve_count(
-            rule, calendar, calendar is not null and on_holiday = 'skip');
+    if calendar is not null
+        and batchwork_private.next_time(rule, start, calendar, on_holiday) is null
+    then
+        perform batchwork_private.refuse_rule(
+            repeat, format('it never fires on a working day of calendar "%s"', calendar));
     end if;
+    rule := batchwork_private.resolve_count(rule, date '9999-12-31', calendar, on_holiday);
 
     for i in 1 .. n loop
         firing := batchwork_private.next_time(rule, firing, calendar, on_holiday);
-        if firing is null and i = 1 then
-            perform batchwork_private.refuse_rule(
-                repeat, format('it never fires on a working day of calendar "%s"', calendar));
-        end if;
         exit when firing is null;
         return next firing;
         firing := firing + interval '1 microsecond';
