@@ -11,6 +11,7 @@ from batchwork.errors import BatchworkError, describe
 
 COMMANDS = {
     "install": "setup:install",
+    "holidays": "holidays:holidays",
     "psql": "setup:psql",
     "stop": "setup:stop",
 }
