@@ -32,8 +32,6 @@ def upgrade() -> None:
         name text not null unique deferrable,
         role regrole,
         role_oid oid not null,
-        cluster bigint not null,
-        login_error text,
-        login_failed_at timestamptz
+        cluster bigint not null
     );
     """)

@@ -27,6 +27,13 @@ where p.pronamespace in ('batchwork'::regnamespace, 'batchwork_private'::regname
 order by 1, 2, 3
 """
 
+# The installer leaves their bodies unchecked. This raises on the first that is wrong.
+VALIDATE_SQL_FUNCTIONS = """
+select fmgr_sql_validator(p.oid)
+from pg_proc p join pg_language l on l.oid = p.prolang and l.lanname = 'sql'
+where p.pronamespace in ('batchwork'::regnamespace, 'batchwork_private'::regnamespace)
+"""
+
 
 def findings(server):
     name = f"bw_lint_{secrets.token_hex(4)}"
@@ -37,6 +44,7 @@ def findings(server):
             install(scratch)
             with psycopg.connect(scratch) as db:
                 db.execute("create extension plpgsql_check schema public")
+                db.execute(VALIDATE_SQL_FUNCTIONS)
                 return db.execute(FINDINGS).fetchall()
         finally:
             superuser.execute(f"drop database {name} with (force)")

@@ -1,0 +1,207 @@
+-- Turns due times into runs.
+
+-- Returns the last run's id.
+create or replace function batchwork_private.create_runs(
+    firings batchwork_private.firing[], requested text
+) returns bigint
+language plpgsql as $$
+declare
+    moment timestamptz := batchwork_private.clock();
+    last_run_id bigint;
+begin
+    with created as (
+        insert into batchwork_private.steps (
+            run_id, owner_id, job_id, due_at, process_id, path, root, kind, needs, request_type, priority,
+            time_zone, params, on_overlap, alert_at, status, finished_at, ready_at, wake_at, message)
+        select nextval('batchwork_private.run_ids'), role.id, (job).id, firing.due_at, process.id,
+            (job).job_name, compiled.root, process.kind, coalesce(compiled.needs, '*'), requested,
+            (job).priority, (job).time_zone, (job).params,
+            case when (job).repeat is not null then (job).on_overlap end,
+            case when skipped_because is null then firing.due_at + (job).alert_after end,
+            case when skipped_because is null then 'pending' else 'skipped' end,
+            case when skipped_because is not null then moment end,
+            case when skipped_because is null and not waits then firing.due_at end,
+            case when skipped_because is null and waits then 'infinity'::timestamptz end,
+            coalesce(skipped_because,
+                case when waits then 'waiting for the previous run of this job to end' end)
+        from unnest(firings) firing
+        join batchwork_private.roles role on role.name = (job).owner
+        left join batchwork.processes process on process.path = (job).job_name
+        left join batchwork_private.compiled on compiled.process_id = process.id
+        returning run_id
+    )
+    select max(run_id) into last_run_id from created;
+    if last_run_id is not null then
+        perform batchwork_private.wake('batchwork_work');
+    end if;
+    return last_run_id;
+end $$;
+
+-- A firing counts as missed if no runner was up for it, or none got to it within a minute.
+create or replace function batchwork_private.was_missed(due_at timestamptz, moment timestamptz)
+returns boolean
+language sql stable as $$
+    select due_at < greatest(moment - interval '1 minute', min(started_at) - interval '1 second')
+    from batchwork_private.runners where not lost
+$$;
+
+-- What a recurring job owes at `moment`, by its on_missed. Moves the job's times on.
+create or replace function batchwork_private.catch_up(
+    inout job batchwork.scheduled_jobs, moment timestamptz, out firings batchwork_private.firing[]
+)
+language plpgsql as $$
+declare
+    cap constant integer := 1000;
+    rule jsonb := batchwork_private.compile_rule(job.repeat, job.fired_at, job.time_zone);
+    first_due timestamptz;
+    dropped text;
+begin
+    firings := '{}';
+    loop
+        first_due := job.next_at;
+        job.last_due_at := first_due;
+        job.next_at := batchwork_private.due_time_from(job, rule, first_due);
+        exit when job.on_missed <> 'all' or cardinality(firings) = cap;
+        firings := firings || (job, first_due, null, false)::batchwork_private.firing;
+        if (job.next_at <= moment) is not true then
+            return;
+        end if;
+    end loop;
+    if job.next_at <= moment then
+        job.last_due_at := batchwork_private.last_time(
+            rule, job.next_at, least(moment, job.until), job.calendar, job.on_holiday);
+        job.next_at := batchwork_private.due_time_from(job, rule, job.last_due_at);
+    end if;
+
+    if job.on_missed = 'all' then
+        dropped := format('catching up is capped at %s runs', cap);
+    elsif job.on_missed = 'skip' and batchwork_private.was_missed(job.last_due_at, moment) then
+        dropped := 'on_missed is skip';
+    end if;
+    if dropped is not null then
+        firings := firings || (job, first_due, format('missed the firings from %s to %s: %s',
+            first_due, job.last_due_at, dropped), false)::batchwork_private.firing;
+        return;
+    elsif first_due < job.last_due_at then
+        firings := firings || (job, first_due, format('missed the firings from %s until %s, which runs',
+            first_due, job.last_due_at), false)::batchwork_private.firing;
+    end if;
+    firings := firings || (job, job.last_due_at, null, false)::batchwork_private.firing;
+end $$;
+
+-- Applies on_overlap to one job's firings.
+create or replace function batchwork_private.avoid_overlap(
+    job batchwork.scheduled_jobs, firings batchwork_private.firing[]
+) returns batchwork_private.firing[]
+language plpgsql as $$
+declare
+    unfinished integer;
+    newest bigint;
+    firing batchwork_private.firing;
+    kept batchwork_private.firing[] := array[]::batchwork_private.firing[];
+    reason constant text := 'skipped the firings from %s to %s: the previous run had not ended';
+begin
+    select count(*), max(run_id) into unfinished, newest from batchwork_private.steps
+    where job_id = job.id and on_overlap is not null and finished_at is null;
+    foreach firing in array firings loop
+        if firing.skipped_because is not null then
+            null;
+        elsif unfinished < (case job.on_overlap when 'wait' then 2 else 1 end)
+            or job.on_missed = 'all' and cardinality(firings) > 1
+        then
+            firing.waits := unfinished > 0;
+            unfinished := unfinished + 1;
+        else
+            update batchwork_private.steps
+            set message = format(reason, due_at, firing.due_at), finished_at = batchwork_private.clock()
+            where job_id = job.id and on_overlap is not null and status = 'skipped'
+                and run_id > newest and message like 'skipped the firings%';
+            continue when found;
+            firing.skipped_because := format(reason, firing.due_at, firing.due_at);
+        end if;
+        kept := kept || firing;
+    end loop;
+    return kept;
+end $$;
+
+create or replace function batchwork_private.fire_recurring(job batchwork.scheduled_jobs, moment timestamptz)
+returns batchwork_private.firing[]
+language plpgsql as $$
+declare
+    owed record;
+    firings batchwork_private.firing[];
+begin
+    -- Nothing writes inside this block, so it takes no subtransaction id.
+    begin
+        select * into owed from batchwork_private.catch_up(job, moment);
+        job := owed.job;
+        firings := owed.firings;
+    exception when others then
+        firings := array[(job, job.next_at, 'the job has stopped: ' || sqlerrm, false)::batchwork_private.firing];
+        job.next_at := null;
+    end;
+    update batchwork.scheduled_jobs
+    set last_due_at = job.last_due_at,
+        -- A dropped owner's job leaves one run that says so, and stops.
+        next_at = (select job.next_at from batchwork_private.roles where name = job.owner and role is not null)
+    where id = job.id;
+    if job.on_overlap = 'allow' then
+        return firings;
+    end if;
+    return batchwork_private.avoid_overlap(job, firings);
+end $$;
+
+-- Fires a slice of what is due, small enough to let workers start soon. True if there is more.
+create or replace function batchwork_private.fire_due_jobs(moment timestamptz) returns boolean
+language plpgsql as $$
+declare
+    slice constant integer := 2000;
+    recurring_slice constant integer := 40;
+    one_off_ids bigint[];
+    recurring_ids bigint[];
+    job batchwork.scheduled_jobs;
+    firings batchwork_private.firing[] := array[]::batchwork_private.firing[];
+begin
+    select array_agg(id) filter (where once), array_agg(id) filter (where not once)
+    into one_off_ids, recurring_ids
+    from (
+        select id, repeat is null as once from batchwork.scheduled_jobs
+        where next_at <= moment order by next_at limit slice
+        for no key update skip locked
+    ) due;
+    if one_off_ids is not null then
+        with fired as (
+            update batchwork.scheduled_jobs due set next_at = null, last_due_at = next_at
+            where id = any(one_off_ids)
+            returning (due, last_due_at, null, false)::batchwork_private.firing as firing
+        )
+        select array_agg(firing) into firings from fired;
+    end if;
+    for job in
+        select * from batchwork.scheduled_jobs where id = any(recurring_ids)
+        order by priority desc, next_at, id limit recurring_slice
+    loop
+        firings := firings || batchwork_private.fire_recurring(job, moment);
+    end loop;
+    if firings <> '{}' then
+        perform batchwork_private.create_runs(firings, 'scheduled');
+    end if;
+    return cardinality(one_off_ids || recurring_ids) = slice
+        or cardinality(recurring_ids) > recurring_slice;
+end $$;
+
+-- Lets a job's waiting run start once those before it have ended.
+create or replace function batchwork_private.release_next_run(of_job bigint) returns void
+language plpgsql as $$
+declare
+    step batchwork_private.steps;
+begin
+    select * into step from batchwork_private.steps
+    where step_no = 0 and wake_at = 'infinity' and run_id = (
+        select min(run_id) from batchwork_private.steps
+        where job_id = of_job and on_overlap is not null and finished_at is null)
+    for no key update skip locked;
+    if found then
+        perform batchwork_private.make_ready(step, null);
+    end if;
+end $$;

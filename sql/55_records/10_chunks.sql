@@ -1,0 +1,61 @@
+-- Storing, counting and handing on a batch's records.
+
+create or replace function batchwork_private.store_chunks(
+    of_run bigint, number integer, are_finished boolean, first_position bigint, given text[],
+    chunk_size integer
+) returns void
+language plpgsql as $$
+begin
+    insert into batchwork_private.chunks (run_id, step_no, finished, position, size, records)
+    select of_run, number, are_finished, first_position + first - 1,
+        least(chunk_size, cardinality(given) - first + 1), given[first : first + chunk_size - 1]
+    from generate_series(1, cardinality(given), chunk_size) first;
+end $$;
+
+create or replace function batchwork_private.requeue_rejects(of_run bigint, number integer, to_run bigint)
+returns void
+language sql as $$
+    insert into batchwork_private.chunks (run_id, step_no, position, size, records)
+    select to_run, number, min(position), count(*), array_agg(record order by position)
+    from (
+        select position, record, position - row_number() over (order by position) as stretch
+        from batchwork_private.rejects
+        where run_id = of_run and step_no = number and record is not null
+    ) rejected
+    group by stretch, position / (
+        select chunk_size from batchwork_private.batches where run_id = of_run and step_no = number)
+$$;
+
+-- Gives a resumed run the records that the old one left or rejected.
+create or replace function batchwork_private.pass_on_records(old_run bigint, new_run bigint)
+returns void
+language plpgsql as $$
+begin
+    update batchwork_private.chunks set run_id = new_run where run_id = old_run;
+    perform batchwork_private.requeue_rejects(old_run, step_no, new_run)
+    from batchwork_private.batches where run_id = old_run and columns is not null;
+    insert into batchwork_private.batches (run_id, step_no, columns, chunk_size, total)
+    select new_run, batch.step_no, batch.columns, batch.chunk_size, (
+        select coalesce(sum(size), 0) from batchwork_private.chunks
+        where run_id = new_run and step_no = batch.step_no)
+    from batchwork_private.batches batch where run_id = old_run and columns is not null;
+end $$;
+
+-- The counts of a subtree as they are now. Null if it has no records.
+create or replace function batchwork_private.count_items(
+    of_run bigint, first_no integer, final_no integer, out total bigint, out done bigint, out failed bigint
+)
+language plpgsql stable as $$
+begin
+    select sum(batch.total), sum(batch.done) + (
+            select coalesce(sum(items_done), 0) from batchwork_private.workers
+            where run_ids[1] = of_run and step_nos[1] between first_no and final_no),
+        (
+            select count(*) from batchwork_private.rejects
+            where run_id = of_run and step_no between first_no and final_no)
+    into total, done, failed
+    from batchwork_private.batches batch where run_id = of_run and step_no between first_no and final_no;
+    if done is null and failed = 0 then
+        failed := null;
+    end if;
+end $$;

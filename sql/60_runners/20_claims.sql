@@ -1,0 +1,261 @@
+-- Handing steps to workers.
+
+-- The first ready step of each need and owner, by one index probe each: work that nobody serves
+-- never slows down the rest.
+create or replace view batchwork_private.queue_heads as
+with recursive head as (
+    (
+        select needs, owner_id, priority, ready_at, run_id, step_no from batchwork_private.steps
+        where ready_at is not null
+        order by needs, owner_id, priority desc, ready_at, run_id, step_no limit 1
+    )
+    union all
+    select next.* from head, lateral (
+        select needs, owner_id, priority, ready_at, run_id, step_no from batchwork_private.steps
+        where ready_at is not null and (needs, owner_id) > (head.needs, head.owner_id)
+        order by needs, owner_id, priority desc, ready_at, run_id, step_no limit 1
+    ) next
+)
+select * from head;
+
+create or replace function batchwork_private.record_claim(worker batchwork_private.workers) returns void
+language plpgsql as $$
+begin
+    update batchwork_private.workers
+    set (claim_id, owner_id, run_ids, step_nos, action, attempt, reject_limit, spreads, keeps_finished) = (
+        worker.claim_id, worker.owner_id, worker.run_ids, worker.step_nos, worker.action,
+        worker.attempt, worker.reject_limit, worker.spreads, worker.keeps_finished)
+    where id = worker.id and revoked is null;
+    if not found then
+        perform batchwork_private.refuse_stale_attempt();
+    end if;
+end $$;
+
+-- Starts and claims, in one statement, those of the locked steps that are plain and permitted.
+-- They are all runs, or all steps of one run, so that two arrays name them exactly.
+create or replace function batchwork_private.claim_plain(
+    worker batchwork_private.workers, owner oid, runner_name text, session_pid integer,
+    locked_runs bigint[], locked_steps integer[], process_ids integer[]
+) returns json
+language plpgsql as $$
+declare
+    moment timestamptz := batchwork_private.clock();
+    permitted record;
+    params json;
+begin
+    select array_agg(process.id) as ids, min(process.kind) as kind,
+        min(process.body) filter (where process.kind = 'python') as handler,
+        jsonb_object_agg(process.id, compiled.param_defaults) as defaults,
+        jsonb_object_agg(process.id, compiled.required_params) as required,
+        bool_or(compiled.param_types <> '{}') as typed
+    into permitted
+    from batchwork.processes process
+    join batchwork_private.compiled on compiled.process_id = process.id
+    where process.id = any(process_ids) and compiled.plain and compiled.needs = any(worker.serves)
+        and batchwork_private.refusal(owner, process.path, process.editors) is null;
+    if (process_ids[1] = any(permitted.ids)) is not true then
+        return null;
+    end if;
+
+    with claimed as (
+        update batchwork_private.steps step
+        set status = 'running', action = 'execute', attempts = 1, started_at = moment, ready_at = null,
+            claim_id = worker.claim_id, runner = runner_name, backend_pid = session_pid,
+            params = case when permitted.typed then permitted.defaults -> process_id::text || step.params
+                else step.params end
+        where run_id = any(locked_runs) and step_no = any(locked_steps) and process_id = any(permitted.ids)
+            and (not permitted.typed or jsonb_strip_nulls(permitted.defaults -> process_id::text || step.params)
+                ?& array(select jsonb_array_elements_text(permitted.required -> process_id::text)))
+        returning run_id, step_no, due_at, step.params, param_types
+    )
+    select array_agg(run_id), array_agg(step_no), json_agg(claimed.params) filter (where permitted.kind = 'python'),
+        permitted.typed or count(param_types) > 0
+    into worker.run_ids, worker.step_nos, params, permitted.typed
+    from (select * from claimed order by due_at, run_id, step_no) claimed;
+    if worker.run_ids is null then
+        return null;
+    end if;
+    worker.action := 'plain';
+    perform batchwork_private.record_claim(worker);
+    return json_build_object(
+        'id', worker.claim_id, 'owner', worker.owner_id, 'action', 'execute', 'kind', permitted.kind,
+        'runs', worker.run_ids, 'steps', worker.step_nos, 'handler', permitted.handler,
+        'params', params, 'typed', permitted.typed);
+end $$;
+
+-- Claims one step whose next action needs a worker.
+create or replace function batchwork_private.claim_action(
+    worker batchwork_private.workers, runner_name text, session_pid integer, step batchwork_private.steps
+) returns json
+language plpgsql as $$
+declare
+    is_lane boolean := step.action in ('records', 'undo');
+    process batchwork.processes := (select p from batchwork.processes p where id = step.process_id);
+    rules record;
+    batch json;
+begin
+    worker.run_ids := array[step.run_id];
+    worker.step_nos := array[step.step_no];
+    worker.action := step.action;
+    worker.attempt := step.attempts;
+    if is_lane then
+        rules := batchwork_private.batch_rules(step);
+        worker.reject_limit := rules.reject_limit;
+        worker.spreads := rules.spreads;
+        worker.keeps_finished := rules.keeps_finished;
+        select json_build_object('columns', columns, 'atomic', rules.atomic, 'most_records', least(
+            rules.most_records,
+            -- A body that catches errors takes a subtransaction of its own for each record.
+            case when not rules.atomic and concat(process.body, process.undo) ~* '\mexception\s+when\M' then 20 end))
+        into batch
+        from batchwork_private.batches where run_id = step.run_id and step_no = step.step_no;
+    end if;
+    perform batchwork_private.record_claim(worker);
+    update batchwork_private.steps
+    set claim_id = case when not is_lane then worker.claim_id end, runner = runner_name,
+        backend_pid = session_pid,
+        ready_at = case
+            when is_lane and batchwork_private.wants_lane(step, batchwork_private.count_lanes(step))
+            then batchwork_private.clock()
+        end
+    where run_id = step.run_id and step_no = step.step_no
+    returning ready_at into step.ready_at;
+    if step.ready_at is not null then
+        perform batchwork_private.wake('batchwork_work');
+    end if;
+    return json_build_object(
+        'id', worker.claim_id, 'owner', worker.owner_id, 'action', step.action,
+        'kind', (select case when executor = 'runner' then name else 'sql' end
+                 from batchwork_private.kinds where name = coalesce(process.kind, step.kind)),
+        'runs', worker.run_ids, 'steps', worker.step_nos,
+        'handler', case when process.kind = 'python' then
+            case when step.action = 'undo' then process.undo else process.body end end,
+        'params', json_build_array(step.params), 'typed', true, 'batch', batch,
+        'isolation', (select isolation from batchwork_private.compiled where process_id = process.id));
+end $$;
+
+-- Works on the head of one queue. Returns a claim, {"again": true} if it moved a step on without
+-- making work for this worker, or null if others have locked all of it.
+create or replace function batchwork_private.claim_from(
+    worker batchwork_private.workers, runner_name text, need text, owner oid, session_pid integer,
+    most integer
+) returns json
+language plpgsql as $$
+declare
+    locked record;
+    step batchwork_private.steps;
+    claim json;
+begin
+    with taken as materialized (
+        select run_id, step_no, process_id, priority,
+            action is null and attempts = 0 and request_type in ('manual', 'scheduled') as is_fresh
+        from batchwork_private.steps
+        where needs = need and owner_id = worker.owner_id and ready_at is not null
+        order by needs, owner_id, priority desc, ready_at, run_id, step_no limit most
+        for no key update skip locked
+    ), head as (
+        select * from taken limit 1
+    )
+    select head.run_id, head.step_no, head.is_fresh, others.runs, others.steps,
+        head.process_id || others.processes as processes
+    into locked
+    from head, lateral (
+        select array_agg(run_id) as runs, array_agg(step_no) as steps,
+            array_agg(process_id) filter (where process_id <> head.process_id) as processes
+        from taken
+        where is_fresh and priority = head.priority
+            and case when head.step_no = 0 then step_no = 0 else run_id = head.run_id end
+    ) others;
+    if not found then
+        return null;
+    end if;
+    if locked.is_fresh and owner is not null then
+        claim := batchwork_private.claim_plain(
+            worker, owner, runner_name, session_pid, locked.runs, locked.steps, locked.processes);
+        if claim is not null then
+            return claim;
+        end if;
+    end if;
+
+    -- This is against the lock order, so it must not wait.
+    perform from batchwork_private.steps
+    where run_id = locked.run_id and step_no = 0 for no key update skip locked;
+    if not found then
+        return null;
+    end if;
+    step := batchwork_private.lock_step(locked.run_id, locked.step_no);
+    if step.action is null then
+        perform batchwork_private.start_step(step, owner);
+    elsif step.action = 'sleep' then
+        perform batchwork_private.end_step(step, 'finished', 'success', null);
+    elsif owner is null then
+        perform batchwork_private.end_step(
+            step, 'finished', 'error', batchwork_private.start_problem(step, null, null));
+    else
+        return batchwork_private.claim_action(worker, runner_name, session_pid, step);
+    end if;
+    return '{"again": true}'::json;
+end $$;
+
+-- A worker's one call: settles its last claim and takes the next. `pace` is how many steps of the
+-- last claim would fit into a second, and `wanted` is false when it is about to stop. Returns a
+-- claim, {"login": role} when the worker must first open a session, or {"wait": seconds}.
+create or replace function batchwork_private.claim(of_worker integer, pace float8, wanted boolean)
+returns json
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    worker batchwork_private.workers := batchwork_private.own_worker(of_worker);
+    -- About 15 ms of work, which a runner takes back if it turns out slow.
+    most integer := greatest(1, least(pace * 0.015, 8 * coalesce(cardinality(worker.run_ids), 0), 1000));
+    runner record;
+    head record;
+    claim json;
+    contested boolean := false;
+begin
+    if worker.revoked is not null then
+        perform batchwork_private.refuse_stale_attempt();
+    elsif worker.claim_id is not null then
+        worker := batchwork_private.settle_claim(worker);
+    end if;
+    select name, paused, extract(epoch from coalesce(runners.poll_interval, settings.poll_interval)) as wait
+    into runner
+    from batchwork_private.runners, batchwork.settings where id = worker.runner_id;
+
+    <<rounds>>
+    for round in 1 .. case when wanted and not runner.paused then 100 else 0 end loop
+        for head in
+            select queue.needs, queue.owner_id, role.oid, role.name, (
+                select min(backend_pid) from batchwork_private.sessions
+                where worker_id = of_worker and owner_id = queue.owner_id and role.can_login) as session_pid,
+                exists (
+                    select from batchwork_private.login_failures
+                    where runner_id = worker.runner_id and owner_id = queue.owner_id
+                        and failed_at > batchwork_private.clock() - interval '2 seconds') as is_refused
+            from batchwork_private.queue_heads queue
+            left join batchwork_private.live_roles role on role.id = queue.owner_id
+            where queue.needs = any(worker.serves)
+            order by queue.priority desc, queue.ready_at, queue.run_id, queue.step_no
+        loop
+            if head.oid is not null and head.session_pid is null then
+                if not head.is_refused then
+                    return json_build_object('login', head.name, 'owner', head.owner_id);
+                end if;
+                runner.wait := least(runner.wait, 2);
+                continue;
+            end if;
+            worker.owner_id := head.owner_id;
+            worker.claim_id := nextval('batchwork_private.claim_ids');
+            claim := batchwork_private.claim_from(worker, runner.name, head.needs, head.oid, head.session_pid, most);
+            if claim is null then
+                contested := true;
+            elsif claim::text <> '{"again": true}' then
+                return claim;
+            else
+                runner.wait := case when round < 100 then runner.wait else 0 end;
+                continue rounds;
+            end if;
+        end loop;
+        exit;
+    end loop;
+    return json_build_object('wait', case when contested then least(runner.wait, 0.01) else runner.wait end);
+end $$;
