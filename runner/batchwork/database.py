@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -10,6 +10,7 @@ from psycopg.conninfo import conninfo_to_dict
 from batchwork.errors import BatchworkError, describe
 
 Connection = psycopg.Connection[Any]
+AnyConnection = TypeVar("AnyConnection", bound=Connection)
 
 CONNECT_TIMEOUT_SECONDS = 5
 # The variables by which libpq picks a server or a database. The user is the default database.
@@ -35,11 +36,17 @@ def locate(url: str | None, *, create: bool = False) -> str:
 
 
 def connect(conninfo: str, *, autocommit: bool = True) -> Connection:
+    return connect_with(psycopg.Connection, conninfo, autocommit=autocommit)
+
+
+def connect_with(
+    connection_class: type[AnyConnection], conninfo: str, *, autocommit: bool = True
+) -> AnyConnection:
     settings: dict[str, Any] = {"client_encoding": "utf8"}
     if "connect_timeout" not in _parse(conninfo) and "PGCONNECT_TIMEOUT" not in os.environ:
         settings["connect_timeout"] = CONNECT_TIMEOUT_SECONDS
     try:
-        return psycopg.connect(conninfo, autocommit=autocommit, **settings)
+        return connection_class.connect(conninfo, autocommit=autocommit, **settings)
     except psycopg.errors.ConnectionTimeout as error:
         host = _parse(conninfo).get("host") or os.environ.get("PGHOST") or "the server"
         raise BatchworkError(

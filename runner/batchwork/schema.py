@@ -14,6 +14,10 @@ _PACKAGE = Path(__file__).parent
 ROOT = _PACKAGE if (_PACKAGE / "sql").is_dir() else _PACKAGE.parents[1]
 
 
+class WrongSchema(BatchworkError):
+    """The database does not hold the schema that this program was written for."""
+
+
 def logic_files() -> list[Path]:
     return sorted(ROOT.glob("sql/*/*.sql"))
 
@@ -28,7 +32,7 @@ def refuse_newer(installed_version: str) -> None:
         return [int(part) for part in version.split(".")]
 
     if parts(installed_version) > parts(__version__):
-        raise BatchworkError(
+        raise WrongSchema(
             f"the database has the schema of Batchwork {installed_version}, which is newer than "
             f"this program ({__version__}): upgrade the program"
         )
@@ -40,13 +44,13 @@ def require_current(db: Connection) -> None:
     except psycopg.errors.UndefinedTable:
         rows = []
     if not rows:
-        raise BatchworkError(
+        raise WrongSchema(
             f'Batchwork is not installed in database "{db.info.dbname}": run `batchwork install`'
         )
     version, installed_digest = rows[0]
     refuse_newer(version)
     if installed_digest != digest():
-        raise BatchworkError(
+        raise WrongSchema(
             f"the database's schema ({version}) is older than this program's ({__version__}) or "
             "from another build: run `batchwork install`"
         )

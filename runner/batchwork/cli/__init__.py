@@ -11,6 +11,8 @@ from batchwork.errors import BatchworkError, describe
 
 COMMANDS = {
     "install": "setup:install",
+    "run": "run:run",
+    "submit": "submit:submit",
     "holidays": "holidays:holidays",
     "psql": "setup:psql",
     "stop": "setup:stop",

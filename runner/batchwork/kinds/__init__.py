@@ -1,0 +1,29 @@
+"""The kinds that a runner executes. Each is one module here, with a row from sql/35_kinds.
+
+A module is named after its kind, and is a `Kind`. SQL validates its options when a process is
+saved. Cancel and timeout arrive as `Interrupted` in the main thread, and a second later as a kill
+of the worker and all its children. Every runner imports every module, so heavy libraries are
+imported inside `execute`.
+"""
+
+import importlib
+import pkgutil
+from typing import Protocol, cast
+
+from batchwork.task import Task
+from batchwork.tools import Tools
+
+
+class Kind(Protocol):
+    def available(self, tools: Tools) -> bool:
+        """Whether a runner with these tools can serve the kind."""
+
+    def execute(self, task: Task) -> None: ...
+
+
+def served_with(tools: Tools) -> dict[str, Kind]:
+    kinds = {
+        module.name.rstrip("_"): cast(Kind, importlib.import_module(f"{__name__}.{module.name}"))
+        for module in pkgutil.iter_modules(__path__)
+    }
+    return {name: kind for name, kind in kinds.items() if kind.available(tools)}

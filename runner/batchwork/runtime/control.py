@@ -1,0 +1,80 @@
+"""The runner's own connection, as an administrator."""
+
+import os
+from typing import Any
+
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from batchwork import database
+from batchwork.runtime import wire
+
+# A cut network or a demoted primary must end in an error, and then a new connection.
+CONNECTION_DEFAULTS = {
+    "fallback_application_name": "batchwork",
+    "target_session_attrs": "read-write",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "keepalives_count": "5",
+    "tcp_user_timeout": "15000",
+}
+
+# The queue tables swing between empty and huge faster than statistics follow, so plans are
+# pinned to the indexes that were made for them.
+SETTINGS = """
+    set enable_seqscan = off; set enable_bitmapscan = off; set enable_hashjoin = off;
+    set enable_mergejoin = off; set jit = off; set plan_cache_mode = force_generic_plan;
+    set default_transaction_isolation = 'read committed';
+    set statement_timeout = 0; set lock_timeout = 0; set idle_session_timeout = 0
+"""
+
+
+def with_defaults(conninfo: str) -> str:
+    return make_conninfo("", **CONNECTION_DEFAULTS | conninfo_to_dict(conninfo))
+
+
+class Control:
+    def __init__(self, conninfo: str, channel: str) -> None:
+        self.conninfo = with_defaults(conninfo)
+        self.db = database.connect(self.conninfo)
+        self.raw(f"{SETTINGS}; listen {channel}")
+        self._heard: set[str] = set()
+        self.db.add_notify_handler(lambda notify: self._heard.add(notify.payload))
+
+    def fileno(self) -> int:
+        return self.db.pgconn.socket
+
+    def call(self, function: str, *args: Any) -> Any:
+        """Calls a private function."""
+        return self._select(function, ["%s"] * len(args), args)
+
+    def call_as_admin(self, function: str, *args: Any) -> Any:
+        """Calls a private function whose first argument is proof of the caller."""
+        return self._select(function, ["current_user", *["%s"] * len(args)], args)
+
+    def raw(self, script: str) -> str:
+        return wire.text_at(wire.send(self.db.pgconn, script))
+
+    def wakeups(self) -> set[str]:
+        """The payloads of the notifications that have come since the last look."""
+        pgconn = self.db.pgconn
+        pgconn.consume_input()
+        while notify := pgconn.notifies():
+            self._heard.add(notify.extra.decode(errors="replace"))
+        heard, self._heard = self._heard, set()
+        return heard
+
+    def conninfo_of(self, role: str) -> str:
+        """The same settings for another role, which gets libpq's credentials but never ours."""
+        if role == self.db.info.user:
+            return self.conninfo
+        return make_conninfo(self.conninfo, user=role, password="", dbname=self.db.info.dbname)
+
+    def abandon(self) -> None:
+        """In a forked child: lets go of the parent's socket without saying goodbye on it."""
+        if not self.db.closed:
+            with open(os.devnull) as nothing:  # noqa: PTH123
+                os.dup2(nothing.fileno(), self.fileno())
+
+    def _select(self, function: str, placeholders: list[str], args: tuple[Any, ...]) -> Any:
+        query = f"select batchwork_private.{function}({', '.join(placeholders)})"
+        return self.db.execute(query, args).fetchall()[0][0]
