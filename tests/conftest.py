@@ -7,6 +7,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from batchwork.install import install
+from support.billing import make_marks
 from support.database import Database
 from support.server import bin_folder, postgres_server, throwaway_server
 
@@ -73,3 +74,10 @@ def private_db(private_server, tmp_path):
     with database:
         install(database.url)
         yield database
+
+
+@pytest.fixture
+def marked(db):
+    """`db` with the table `marks`."""
+    make_marks(db)
+    return db
