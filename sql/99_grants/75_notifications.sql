@@ -1,0 +1,2 @@
+grant select, insert, update, delete on batchwork.reports, batchwork.process_reports, batchwork.contacts
+to public;
