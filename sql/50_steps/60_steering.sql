@@ -87,6 +87,9 @@ begin
     elsif successor is not null then
         perform batchwork_private.fail('BW005',
             format('run %s has already been resumed, as run %s', wanted, successor), 'Resume that one.');
+    elsif run.outcome ? 'resumed' then
+        perform batchwork_private.fail('BW005',
+            format('run %s has already been resumed, by a run that is no longer in the log', wanted));
     elsif run.request_type = 'test' then
         perform batchwork_private.fail('BW005', format('run %s is a test run, which leaves nothing to resume', wanted));
     end if;
