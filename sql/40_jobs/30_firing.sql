@@ -106,9 +106,12 @@ begin
     foreach firing in array firings loop
         if firing.skipped_because is not null then
             null;
-        elsif unfinished < (case job.on_overlap when 'wait' then 2 else 1 end)
-            or job.on_missed = 'all' and cardinality(firings) > 1
-        then
+        elsif unfinished < (case
+            -- Whoever asks for all missed times wants none dropped while the job catches up.
+            when job.on_missed = 'all' and (job.on_overlap = 'wait' or cardinality(firings) > 1) then 2000
+            when job.on_overlap = 'wait' then 2
+            else 1
+        end) then
             firing.waits := unfinished > 0;
             unfinished := unfinished + 1;
         else

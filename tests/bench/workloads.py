@@ -1,0 +1,266 @@
+"""Batchwork's side of the benchmarks. Each workload gets a new database and verifies its result."""
+
+import contextlib
+import os
+import statistics
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import psycopg
+from psycopg.conninfo import make_conninfo
+
+from batchwork.install import install
+from support.database import Database
+from support.server import DEBIAN_BIN, throwaway_server
+
+INSTALLER = "bench"
+BILL = "insert into bills select id, balance * 0.015 from accounts where id = item.id"
+ACCOUNTS = """
+    create table accounts (id bigint primary key, balance numeric);
+    create table bills (account_id bigint primary key, amount numeric);
+    insert into accounts select i, 100 + i % 1000 from generate_series(1, {count}) i;
+    grant all on accounts, bills to public;
+    analyze accounts
+"""
+BUSY = """
+    select exists (select from batchwork.upcoming) or exists (select from batchwork_private.waiting_steps)
+        or exists (select from batchwork_private.workers where claim_id is not null)
+"""
+
+
+class Bench:
+    """Debian's PostgreSQL 15 with pg_cron, on default settings."""
+
+    def __init__(self, server):
+        self.server = server
+        with psycopg.connect(server.url, autocommit=True) as superuser:
+            superuser.execute(f"create role {INSTALLER} login")
+            superuser.execute(f"create database {INSTALLER} owner {INSTALLER}")
+        install(make_conninfo(server.url, user=INSTALLER, dbname=INSTALLER))
+
+    @contextlib.contextmanager
+    def database(self, template=INSTALLER):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            contextlib.redirect_stdout(None),  # the runners' logs
+            Database(self.server.url, INSTALLER, template, Path(folder)) as db,
+        ):
+            yield db
+
+
+@contextlib.contextmanager
+def bench():
+    with throwaway_server(DEBIAN_BIN, shared_preload_libraries="pg_cron") as server:
+        yield Bench(server)
+
+
+def start_runners(db, runners=1, workers=2, url=None, **env):
+    arguments = ["--workers", workers, "--import", "bench.handlers", "--db", url or db.url]
+    started = [db.start_runner(*arguments, env=env) for _ in range(runners)]
+    db.wait_until("select count(*) = %s from batchwork_private.workers", runners * workers)
+    return started
+
+
+def wait_until_idle(db, began):
+    while db.value(BUSY):
+        time.sleep(max(0.002, (time.perf_counter() - began) / 100))
+    return time.perf_counter() - began
+
+
+def memory_mb(runner):
+    """Proportional set size, so that pages which the workers share count once."""
+    return sum(process.memory_full_info().pss for process in runner.family()) / 2**20
+
+
+def make_accounts(db, count):
+    db.execute(ACCOUNTS.format(count=count))
+    db.superuser().execute("checkpoint")
+
+
+def bare_loop(bench, count, body=BILL, items="select id from accounts"):
+    """Records a second in one session with no scheduler: the yardstick."""
+    with bench.database("template1") as db:
+        make_accounts(db, count)
+        began = time.perf_counter()
+        db.execute(
+            f"do $$ declare item record; begin for item in {items} loop {body}; end loop; end $$"
+        )
+        seconds = time.perf_counter() - began
+        assert db.value("select count(*) from bills") == count
+        return count / seconds
+
+
+def bill_run(
+    bench, count, *, runners=1, workers=2, bad_every=None, via=None, report=None, **columns
+):
+    """Records a second, from submit to finished."""
+    with bench.database() as db:
+        make_accounts(db, count)
+        if bad_every:
+            db.execute(f"alter table bills add check (account_id % {bad_every} <> 0)")
+        defaults = {"body": BILL, "items": "select id from accounts", "transaction_type": "async"}
+        db.define("bill_run", **defaults | columns)
+        started = start_runners(db, runners, workers, via and via(db.url))
+        began = time.perf_counter()
+        run_id = db.submit("bill_run")
+        seconds = wait_until_idle(db, began)
+        bad = count // bad_every if bad_every else 0
+        run = db.run(run_id)
+        assert (run.items_done, run.items_failed) == (count - bad, bad), run
+        assert db.value("select count(*) from bills") == count - bad
+        if report is not None:
+            report["memory_mb"] = memory_mb(started[0])
+        return count / seconds
+
+
+def many_jobs(
+    bench,
+    count,
+    *,
+    runners=1,
+    workers=2,
+    processes=1,
+    owners=0,
+    sessions=0,
+    stale=False,
+    via=None,
+    **columns,
+):
+    """Jobs a second, from the first enqueue to the last finish.
+
+    They are inserted 5,000 at a time or, with `sessions`, submitted and committed one by one.
+    """
+    with bench.database() as db:
+        for number in range(processes):
+            db.define(f"p{number}", **columns or {"kind": "python", "body": "nothing"})
+        clients = [db.new_role("owner") for _ in range(owners)]
+        for client in clients:
+            db.execute("select batchwork.permit(%s, '', 'run')", client.role)
+        clients = clients or [db.session() for _ in range(sessions or 1)]
+        if stale:
+            db.execute("analyze batchwork.scheduled_jobs, batchwork_private.steps")
+        start_runners(db, runners, workers, via and via(db.url))
+
+        def submit_singly(client):
+            for number in range(count // sessions):
+                client.submit("p0", i=number)
+
+        began = time.perf_counter()
+        if sessions:
+            threads = [threading.Thread(target=submit_singly, args=[client]) for client in clients]
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        else:
+            size = min(5000, count // len(clients))
+            for turn, first in enumerate(range(0, count, size)):
+                clients[turn % len(clients)].execute(
+                    "insert into batchwork.scheduled_jobs (job_name, params)"
+                    " select 'p' || i %% %s, jsonb_build_object('i', i) from unnest(%s::int[]) i",
+                    processes,
+                    "{" + ",".join(map(str, range(first, min(first + size, count)))) + "}",
+                )
+        seconds = wait_until_idle(db, began)
+        assert db.value("select count(*) from batchwork.task_log where result = 'success'") == count
+        return count / seconds
+
+
+def latency(bench, count=200, workers=1):
+    """Median milliseconds from just before submit to the handler's start, on an idle runner."""
+    with bench.database() as db:
+        db.define("latency", "latency", kind="python")
+        os.mkfifo(path := db.folder / "latency")
+        start_runners(db, 1, workers, LATENCY_PIPE=str(path))
+        times = []
+        with os.fdopen(os.open(path, os.O_RDWR)) as pipe:
+            for _ in range(20 + count):
+                db.submit("latency", sent=time.monotonic_ns())
+                times.append(int(pipe.readline()) / 1e6)
+                time.sleep(0.025)
+        return statistics.median(times[20:])
+
+
+def due_together(bench, count=200, rounds=3):
+    """Milliseconds by which the last of many recurring jobs starts late; the median of rounds."""
+    with bench.database() as db:
+        db.execute(
+            "create table starts (due timestamptz, at timestamptz default clock_timestamp())"
+        )
+        start_runners(db)
+        db.execute(
+            "select batchwork.schedule('job' || n, '*/3 * * * * *', 'insert into starts values (batchwork.due_at())')"
+            " from generate_series(1, %s) n",
+            count,
+        )
+        time.sleep(3 * rounds + 4)  # polling now would compete with the jobs
+        delays = db.column(
+            "select extract(epoch from max(at) - due)::float * 1000 from starts"
+            " group by due having count(*) = %s order by due",
+            count,
+        )
+        assert len(delays) >= rounds
+        return statistics.median(delays[:rounds])
+
+
+def between_polls(bench, count=20):
+    """The most milliseconds by which a job that is due between polls starts late."""
+    with bench.database() as db:
+        db.define("p", "select 1")
+        start_runners(db)
+        db.wait_for_end(db.submit("p"))
+        db.execute(
+            "insert into batchwork.scheduled_jobs (job_name, fired_at)"
+            " select 'p', now() + n * interval '137 ms' from generate_series(1, %s) n",
+            count,
+        )
+        time.sleep(count * 0.137)
+        wait_until_idle(db, time.perf_counter())
+        return db.value(
+            "select extract(epoch from max(started_at - due_at))::float * 1000 from batchwork.task_log"
+            " where request_type = 'scheduled'"
+        )
+
+
+def idle_tick(bench, future_jobs):
+    """Median milliseconds of a tick that finds nothing due."""
+    with bench.database() as db:
+        from batchwork.runtime.control import Control
+
+        db.define("p", "select 1")
+        db.execute(
+            "insert into batchwork.scheduled_jobs (job_name, fired_at)"
+            " select 'p', now() + n * interval '1 hour' from generate_series(1, %s) n",
+            future_jobs,
+        )
+        control = Control(db.url, "batchwork_tick")
+        with control.db:
+            runner_id = control.call_as_admin("register_runner", "bench", ["default"], None, None)
+            times = []
+            for _ in range(500):
+                began = time.perf_counter()
+                control.call_as_admin("tick", runner_id)
+                times.append(time.perf_counter() - began)
+        return statistics.median(times) * 1000
+
+
+def idle_runner(bench, seconds=20):
+    """Percent of a core that an idle runner of four workers takes, its backends too; and its MB."""
+    with bench.database() as db:
+        (runner,) = start_runners(db, workers=4)
+        time.sleep(3)
+        pids = db.column("select pid from pg_stat_activity where application_name = 'batchwork'")
+        processes = [*runner.family(), *map(psutil.Process, pids)]
+
+        def used():
+            return (
+                sum(int(Path(f"/proc/{p.pid}/schedstat").read_text().split()[0]) for p in processes)
+                / 1e9
+            )
+
+        before = used()
+        time.sleep(seconds)
+        return (used() - before) / seconds * 100, memory_mb(runner)
