@@ -15,7 +15,7 @@ begin
         return;
     end if;
     perform pg_catalog.set_config('batchwork.params', task.params::text, false);
-    execute 'create temp sequence batchwork_position minvalue 0 cache 1000000';
+    execute 'create temp sequence batchwork_position minvalue 0 cache 1000';
     -- RETURN must leave one record, not the loop.
     if code ~* '\mreturn\M' then
         execute pg_catalog.format(

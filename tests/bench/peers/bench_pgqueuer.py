@@ -4,11 +4,10 @@
 from contextlib import asynccontextmanager
 
 import asyncpg
+from common import BILL, URL, knob, main, ready, started
 from pgqueuer.db import AsyncpgDriver
 from pgqueuer.qm import QueueManager
 from pgqueuer.queries import Queries
-
-from common import BILL, URL, knob, main, ready, started
 
 
 @asynccontextmanager
