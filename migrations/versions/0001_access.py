@@ -29,7 +29,7 @@ def upgrade() -> None:
     -- a stranger.
     create table batchwork_private.roles (
         id integer generated always as identity primary key,
-        name text not null unique deferrable,
+        name text collate "C" not null unique deferrable,
         role regrole,
         role_oid oid not null,
         cluster bigint not null

@@ -13,14 +13,14 @@ def upgrade() -> None:
     create table batchwork.scheduled_jobs (
         id bigint generated always as identity primary key,
         job_name text collate "C" not null,
-        fired_at timestamptz not null,
+        fired_at timestamptz not null default now(),
         params jsonb not null default '{}',
         priority integer not null default 0,
         name text,
         description text,
         enabled boolean not null default true,
-        owner text not null default current_user,
-        next_at timestamptz,
+        owner text collate "C" not null default current_user,
+        next_at timestamptz default now(),
         repeat text,
         time_zone text not null default current_setting('TimeZone'),
         until timestamptz,
@@ -41,6 +41,9 @@ def upgrade() -> None:
     );
     create index scheduled_jobs_by_due_time on batchwork.scheduled_jobs (next_at)
         where next_at is not null;
+    -- Those that must not wait behind a backlog of ordinary one-off jobs.
+    create index special_jobs_by_due_time on batchwork.scheduled_jobs (next_at)
+        where next_at is not null and (priority <> 0 or repeat is not null);
     alter table batchwork.scheduled_jobs set (
         autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 5000,
         vacuum_index_cleanup = on

@@ -161,7 +161,7 @@ create table batchwork_private.runners (
     lost boolean not null default false
 ) with (fillfactor = 20);
 
-create sequence batchwork_private.claim_ids;
+create sequence batchwork_private.claim_numbers as integer cycle;
 create table batchwork_private.workers (
     id integer generated always as identity (cycle) primary key,
     runner_id integer not null references batchwork_private.runners on delete cascade,
@@ -169,12 +169,13 @@ create table batchwork_private.workers (
     backend_pid integer not null,
     backend_role oid not null,
     serves text[] not null,
-    claim_id bigint,
+    claim_id bigint,  -- its upper half is the worker's id
     owner_id integer,
     run_ids bigint[],
     step_nos integer[],
     action text,
     attempt integer,
+    self_contained boolean,
     reject_limit integer,
     spreads boolean,
     keeps_finished boolean,
@@ -194,7 +195,6 @@ create table batchwork_private.sessions (
     backend_start timestamptz not null,
     primary key (worker_id, backend_pid)
 );
-create index sessions_by_backend on batchwork_private.sessions (backend_pid);
 
 create table batchwork_private.login_failures (
     runner_id integer references batchwork_private.runners on delete cascade,

@@ -37,7 +37,7 @@ begin
         from batchwork_private.roles before
         left join batchwork_private.live_roles live using (id)
         where before.id = known.id and known.role is not null
-            and (live.name::text collate "default", live.oid, this_cluster)
+            and (live.name::text, live.oid, this_cluster)
                 is distinct from (known.name, known.role_oid, known.cluster)
         returning known.id, before.name as old_name, known.name, known.role
     ), forgotten as (
@@ -54,10 +54,11 @@ end $$;
 create or replace function batchwork_private.follow_roles_first() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    if exists (
-        select from batchwork_private.roles
-        where role is not null and pg_get_userbyid(role) <> name
-    ) and not batchwork_private.in_maintenance() then
+    if batchwork_private.in_maintenance() then
+        return null;
+    elsif exists (
+        select from batchwork_private.roles where role is not null and pg_get_userbyid(role) <> name
+    ) then
         perform batchwork_private.follow_roles();
     end if;
     return null;

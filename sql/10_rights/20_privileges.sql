@@ -3,7 +3,9 @@
 create or replace function batchwork_private.role_is_admin(who oid) returns boolean
 language plpgsql stable as $$
 begin
-    if pg_has_role(who, batchwork_private.installer(), 'member') then
+    if batchwork_private.has_installers_rights(who)
+        or pg_has_role(who, batchwork_private.installer(), 'member')
+    then
         return true;
     end if;
     return (
@@ -64,7 +66,7 @@ begin
         return null;
     end if;
     return (
-        select coalesce(live.name::text collate "default", known.name)
+        select coalesce(live.name::text, known.name)
         from batchwork_private.roles known
         left join batchwork_private.live_roles live using (id)
         where known.id = any(editors)
@@ -148,7 +150,7 @@ begin
     return array(
         select known_as from batchwork_private.live_roles where batchwork_private.can_act_as(me, oid)
         union all
-        select rolname::text collate "default" from pg_roles
+        select rolname::text from pg_roles
         where batchwork_private.can_act_as(me, oid)
             and not exists (select from batchwork_private.roles where name = rolname)
     );

@@ -15,8 +15,15 @@ begin
     return new;
 end $$;
 
-create or replace trigger arm_once
-before insert or update of fired_at, enabled, repeat, until, time_zone on batchwork.scheduled_jobs
+-- The columns' defaults already arm a job that is due now, which spares bulk inserts the call.
+create or replace trigger arm_once before insert on batchwork.scheduled_jobs
+for each row when (new.repeat is null and new.last_due_at is null and (
+    new.next_at = new.fired_at and new.enabled and new.until is null
+    and new.time_zone = current_setting('TimeZone')) is not true)
+execute function batchwork_private.arm_once();
+
+create or replace trigger arm_again
+before update of fired_at, enabled, repeat, until, time_zone on batchwork.scheduled_jobs
 for each row when (new.repeat is null) execute function batchwork_private.arm_once();
 
 create or replace function batchwork_private.due_time_from(

@@ -1,31 +1,21 @@
 -- Who may save which job, and with which parameters.
 
--- The parameters declared on a process or anywhere below it.
-create or replace function batchwork_private.declared_parameters(process batchwork.processes)
-returns setof batchwork.process_parameters
-language plpgsql stable as $$
-begin
-    if process.kind in ('group', 'call') then
-        return query
-        select parameter.*
-        from batchwork_private.reach(process.id) below
-        join batchwork.process_parameters parameter using (path);
-    else
-        return query select * from batchwork.process_parameters where path = process.path;
-    end if;
-end $$;
-
 create or replace function batchwork_private.admit_owner(me oid, owner text) returns oid
 language plpgsql as $$
 declare
     owner_oid oid := batchwork_private.role_oid(owner);
+    found_role record;
 begin
-    perform batchwork_private.register_role(owner);
+    select rolcanlogin, exists (select from batchwork_private.roles where name = owner and role = owner_oid) as is_known
+    into found_role from pg_roles where oid = owner_oid;
+    if found_role.is_known is not true then
+        perform batchwork_private.register_role(owner);
+    end if;
     if not batchwork_private.can_act_as(me, owner_oid) then
         perform batchwork_private.fail('42501', format(
             'permission denied: role "%s" cannot act as "%s", so cannot make a job for it',
             pg_get_userbyid(me), owner));
-    elsif not (select rolcanlogin from pg_roles where oid = owner_oid) then
+    elsif not found_role.rolcanlogin then
         perform batchwork_private.fail('BW002',
             format('role "%s" cannot own a job, because it has no LOGIN', owner),
             'A run logs in as its owner. Choose another owner, or ALTER ROLE ... LOGIN.');
@@ -34,16 +24,17 @@ begin
 end $$;
 
 -- Raises unless the owner may run the process. Returns what the caller must still check, since a
--- definer may not cast to a user's type: {closed: whether unknown names are refused, types: [...]},
--- or null if nothing is declared.
-create or replace function batchwork_private.admit_job(
+-- definer may not cast to a user's type; or null if no parameter is declared:
+--   closed  whether unknown names are refused     types  [{name, type}]
+--   required  the names that nothing but the job can give a value
+create or replace function batchwork_private.admit(
     who batchwork_private.caller, target text, owner text, is_new_owner boolean
 ) returns jsonb
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+language plpgsql as $$
 declare
     me oid := batchwork_private.role_oid(who);
     owner_oid oid := batchwork_private.role_oid(owner);
-    process batchwork.processes;
+    process record;
     refusal text;
     may_cast boolean;
 begin
@@ -56,7 +47,8 @@ begin
     if is_new_owner or not batchwork_private.role_is_admin(me) then
         owner_oid := batchwork_private.admit_owner(me, owner);
     end if;
-    select * into process from batchwork.processes where path = target for key share;
+    select id, kind, editors, exists (select from batchwork.process_parameters where path = target) as declares
+    into process from batchwork.processes where path = target for key share;
     if not found then
         perform batchwork_private.fail('BW001', format('process "%s" does not exist', target),
             'batchwork.menu lists what you may run.');
@@ -79,14 +71,37 @@ begin
     if refusal is not null then
         perform batchwork_private.fail('42501', refusal);
     end if;
-    perform batchwork_private.wake('batchwork_tick')
-    where current_setting('batchwork.submitting', true) is distinct from 'true';
+    if not process.declares and process.kind not in ('group', 'call') then
+        return null;
+    end if;
     return (
-        select jsonb_build_object('closed', bool_or(path = target), 'types', jsonb_agg(distinct
-            jsonb_build_object('name', name, 'type', case when may_cast then type else 'jsonb' end)))
-        from batchwork_private.declared_parameters(process)
+        with below as (
+            select path, kind, options from batchwork_private.reach(process.id)
+        ), declared as (
+            select parameter.* from below join batchwork.process_parameters parameter using (path)
+        )
+        select jsonb_build_object('closed', process.declares,
+            'types', jsonb_agg(distinct
+                jsonb_build_object('name', name, 'type', case when may_cast then type else 'jsonb' end)),
+            'required', array(
+                select name from declared where required
+                except select name from declared where num_nonnulls(default_value, default_sql) > 0
+                except select name from below, jsonb_object_keys(nullif(options -> 'params', 'null')) name
+                where kind = 'call'))
+        from declared
         having count(*) > 0
     );
+end $$;
+
+create or replace function batchwork_private.admit_job(
+    who batchwork_private.caller, target text, owner text, is_new_owner boolean
+) returns jsonb
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    declared jsonb := batchwork_private.admit(who, target, owner, is_new_owner);
+begin
+    perform batchwork_private.wake('batchwork_tick'), batchwork_private.wake('batchwork_work');
+    return declared;
 end $$;
 
 create or replace function batchwork_private.check_params(path text, declared jsonb, given jsonb[])
@@ -123,6 +138,9 @@ language plpgsql as $$
 declare
     admitted record;
 begin
+    if batchwork_private.in_maintenance() then
+        return null;
+    end if;
     for admitted in
         select job_name, owner, batchwork_private.admit_job(current_user, job_name, owner, true) as declared
         from (select distinct job_name, owner from inserted) wanted

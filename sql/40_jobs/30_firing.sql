@@ -154,43 +154,81 @@ begin
     return batchwork_private.avoid_overlap(job, firings);
 end $$;
 
--- Fires a slice of what is due, small enough to let workers start soon. True if there is more.
-create or replace function batchwork_private.fire_due_jobs(moment timestamptz) returns boolean
+create or replace function batchwork_private.fire_one_offs(locked tid[]) returns void
 language plpgsql as $$
 declare
-    slice constant integer := 2000;
-    recurring_slice constant integer := 40;
-    one_off_ids bigint[];
-    recurring_ids bigint[];
-    job batchwork.scheduled_jobs;
-    firings batchwork_private.firing[] := array[]::batchwork_private.firing[];
+    firings batchwork_private.firing[];
 begin
-    select array_agg(id) filter (where once), array_agg(id) filter (where not once)
-    into one_off_ids, recurring_ids
-    from (
-        select id, repeat is null as once from batchwork.scheduled_jobs
-        where next_at <= moment order by next_at limit slice
-        for no key update skip locked
-    ) due;
-    if one_off_ids is not null then
-        with fired as (
-            update batchwork.scheduled_jobs due set next_at = null, last_due_at = next_at
-            where id = any(one_off_ids)
-            returning (due, last_due_at, null, false)::batchwork_private.firing as firing
-        )
-        select array_agg(firing) into firings from fired;
-    end if;
-    for job in
-        select * from batchwork.scheduled_jobs where id = any(recurring_ids)
-        order by priority desc, next_at, id limit recurring_slice
-    loop
-        firings := firings || batchwork_private.fire_recurring(job, moment);
-    end loop;
-    if firings <> '{}' then
+    with fired as (
+        update batchwork.scheduled_jobs job set next_at = null, last_due_at = next_at
+        where ctid = any(locked)
+        returning id, last_due_at, (job, last_due_at, null, false)::batchwork_private.firing as firing
+    )
+    select array_agg(firing order by last_due_at, id) into firings from fired;
+    if firings is not null then
         perform batchwork_private.create_runs(firings, 'scheduled');
     end if;
-    return cardinality(one_off_ids || recurring_ids) = slice
-        or cardinality(recurring_ids) > recurring_slice;
+end $$;
+
+-- Ordinary jobs (one-off, of priority 0) that are due, oldest first. Workers fire these straight
+-- into their claims when they can, which saves each run a row version.
+create or replace view batchwork_private.ordinary_due_jobs as
+select ctid as row_id, job_name, owner, next_at from batchwork.scheduled_jobs
+where next_at is not null and priority = 0 and repeat is null
+order by next_at;
+
+-- Fires a slice of what is due, small enough to let workers start soon. Returns how soon to call
+-- again, or null if nothing is left.
+create or replace function batchwork_private.fire_due_jobs(moment timestamptz) returns interval
+language plpgsql as $$
+declare
+    slice constant integer := 1000;
+    recurring_slice constant integer := 40;
+    one_offs tid[] := array[]::tid[];
+    job batchwork.scheduled_jobs;
+    due record;
+    recurring integer := 0;
+    firings batchwork_private.firing[] := array[]::batchwork_private.firing[];
+    workers_keep_up boolean;
+begin
+    for due in
+        select ctid as row_id, special from batchwork.scheduled_jobs special
+        where next_at <= moment and (priority <> 0 or repeat is not null) order by next_at limit slice
+        for no key update skip locked
+    loop
+        job := due.special;
+        if job.repeat is null then
+            one_offs := one_offs || due.row_id;
+        else
+            firings := firings || batchwork_private.fire_recurring(job, moment);
+            recurring := recurring + 1;
+            exit when recurring = recurring_slice;
+        end if;
+    end loop;
+    if recurring > 0 then
+        perform batchwork_private.create_runs(firings, 'scheduled');
+    end if;
+
+    select exists (
+        select from batchwork.processes process
+        join batchwork_private.compiled on compiled.process_id = process.id
+        join batchwork_private.workers on compiled.needs = any(serves)
+        where process.path = oldest.job_name and compiled.plain and compiled.param_types = '{}'
+            and cardinality(run_ids) >= 16 and revoked is null)
+    into workers_keep_up
+    from (select job_name from batchwork_private.ordinary_due_jobs where next_at <= moment limit 1) oldest;
+    if not workers_keep_up then
+        one_offs := one_offs || array(
+            select row_id from batchwork_private.ordinary_due_jobs where next_at <= moment limit slice
+            for no key update skip locked);
+    end if;
+    if cardinality(one_offs) > 0 then
+        perform batchwork_private.fire_one_offs(one_offs);
+    end if;
+    return case
+        when recurring = recurring_slice or recurring + cardinality(one_offs) >= slice then interval '0'
+        when workers_keep_up then interval '100 ms'
+    end;
 end $$;
 
 -- Lets a job's waiting run start once those before it have ended.

@@ -1,58 +1,48 @@
--- Fires a job that its owner has just saved, without waiting for a runner.
-create or replace function batchwork_private.fire_now(
-    who batchwork_private.caller, job_id bigint, requested text
-) returns bigint
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+-- Saves a job that has already fired, and its run. `declared` is as from admit.
+create or replace function batchwork_private.start_run(
+    who batchwork_private.caller, target text, given jsonb, is_test boolean,
+    out run_id bigint, out declared jsonb
+)
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
+    moment timestamptz := batchwork_private.clock();
     job batchwork.scheduled_jobs;
-    process batchwork.processes;
-    missing text;
+    was_maintaining boolean;
 begin
-    update batchwork.scheduled_jobs set next_at = null, last_due_at = next_at
-    where id = job_id and owner = who::text collate "default" and next_at is not null and repeat is null
-        and requested in ('manual', 'test')
+    declared := batchwork_private.admit(who, target, who, true);
+    if jsonb_typeof(given) <> 'object' then
+        perform batchwork_private.fail('BW003', 'params must be a JSON object', 'Write {"name": value}.');
+    end if;
+    was_maintaining := batchwork_private.set_maintenance(true);
+    insert into batchwork.scheduled_jobs (job_name, params, owner, fired_at, last_due_at, next_at)
+    values (target, coalesce(given, '{}'), who, moment, moment, null)
     returning * into job;
-    if not found then
-        perform batchwork_private.fail('BW001', format('job %s is not yours to fire', job_id));
-    end if;
-    select * into process from batchwork.processes where path = job.job_name;
-    select name into missing
-    from batchwork_private.declared_parameters(process)
-    where coalesce(job.params -> name, 'null') = 'null'
-    group by name
-    having bool_or(required) and count(coalesce(default_value, default_sql)) = 0
-        and not exists (
-            select from batchwork_private.reach(process.id)
-            where kind = 'call' and options -> 'params' ? name)
-    limit 1;
-    if found then
-        perform batchwork_private.fail('BW003',
-            format('process "%s" needs a value for parameter "%s"', job.job_name, missing));
-    end if;
-    return batchwork_private.create_runs(
-        array[(job, job.last_due_at, null, false)::batchwork_private.firing], requested);
+    was_maintaining := batchwork_private.set_maintenance(was_maintaining);
+    run_id := batchwork_private.create_runs(array[(job, moment, null, false)::batchwork_private.firing],
+        case when is_test then 'test' else 'manual' end);
 end $$;
 
 create or replace function batchwork_private.request_run(target text, given jsonb, requested text)
 returns bigint
 language plpgsql as $$
 declare
-    job_id bigint;
-    submitting text := pg_catalog.set_config('batchwork.submitting', 'true', true);
+    started record := batchwork_private.start_run(current_user, target, given, requested = 'test');
 begin
-    if pg_catalog.jsonb_typeof(given) <> 'object' then
-        perform batchwork_private.fail('BW003', 'params must be a JSON object', 'Write {"name": value}.');
+    if started.declared is not null then
+        perform batchwork_private.check_params(target, started.declared, array[given]);
+        perform batchwork_private.fail('BW003',
+            pg_catalog.format('process "%s" needs a value for parameter "%s"', target, name))
+        from pg_catalog.jsonb_array_elements_text(started.declared -> 'required') name
+        where coalesce(given -> name, 'null') = 'null';
     end if;
-    insert into batchwork.scheduled_jobs (job_name, params) values (target, coalesce(given, '{}'))
-    returning id into job_id;
-    submitting := pg_catalog.set_config('batchwork.submitting', 'false', true);
-    return batchwork_private.fire_now(current_user, job_id, requested);
+    return started.run_id;
 end $$;
 
 create or replace function batchwork.submit(path text, params jsonb default '{}') returns bigint
-language sql as $$
-    select batchwork_private.request_run(path, params, 'manual')
-$$;
+language plpgsql as $$
+begin
+    return batchwork_private.request_run(path, params, 'manual');
+end $$;
 comment on function batchwork.submit is 'Runs a process now, as the caller. Returns the run''s id.';
 
 -- Deleting a job withdraws its runs that have not started.

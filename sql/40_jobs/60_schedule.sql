@@ -53,10 +53,10 @@ declare
 begin
     select id, job_name, owner, pg_catalog.count(*) over () as namesakes into job
     from batchwork.scheduled_jobs where name = unschedule.name
-    order by owner = current_user::text collate "default" desc limit 1;
+    order by owner = current_user::text desc limit 1;
     if not found then
         perform batchwork_private.fail('BW001', pg_catalog.format('no job is named "%s"', unschedule.name));
-    elsif job.namesakes > 1 and job.owner <> current_user::text collate "default" then
+    elsif job.namesakes > 1 and job.owner <> current_user::text then
         perform batchwork_private.fail('BW002',
             pg_catalog.format('several roles have a job named "%s"', unschedule.name),
             'Delete the one that you mean from scheduled_jobs.');

@@ -7,8 +7,7 @@ create or replace function batchwork_private.take_chunk(
     claim bigint, after_position bigint,
     out first_position bigint, out records text[], out reject_room integer
 )
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
-    set jit = off as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     worker batchwork_private.workers := batchwork_private.claim_holder(claim);
 begin
@@ -35,8 +34,7 @@ end $$;
 
 create or replace function batchwork_private.records_at(claim bigint, positions bigint[])
 returns table ("position" bigint, record text)
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
-    set jit = off as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     worker batchwork_private.workers := batchwork_private.claim_holder(claim);
     chunk record;
@@ -54,8 +52,7 @@ end $$;
 create or replace function batchwork_private.write_off(
     claim bigint, first_position bigint, processed integer, rejected jsonb, new_warning text
 ) returns void
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
-    set jit = off as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     worker batchwork_private.workers := batchwork_private.claim_holder(claim);
     undoing boolean := worker.action = 'undo';

@@ -22,65 +22,14 @@ create or replace function batchwork_private.record_claim(worker batchwork_priva
 language plpgsql as $$
 begin
     update batchwork_private.workers
-    set (claim_id, owner_id, run_ids, step_nos, action, attempt, reject_limit, spreads, keeps_finished) = (
-        worker.claim_id, worker.owner_id, worker.run_ids, worker.step_nos, worker.action,
-        worker.attempt, worker.reject_limit, worker.spreads, worker.keeps_finished)
+    set (claim_id, owner_id, run_ids, step_nos, action, attempt, self_contained, reject_limit, spreads,
+        keeps_finished) = (
+        worker.claim_id, worker.owner_id, worker.run_ids, worker.step_nos, worker.action, worker.attempt,
+        worker.self_contained, worker.reject_limit, worker.spreads, worker.keeps_finished)
     where id = worker.id and revoked is null;
     if not found then
         perform batchwork_private.refuse_stale_attempt();
     end if;
-end $$;
-
--- Starts and claims, in one statement, those of the locked steps that are plain and permitted.
--- They are all runs, or all steps of one run, so that two arrays name them exactly.
-create or replace function batchwork_private.claim_plain(
-    worker batchwork_private.workers, owner oid, runner_name text, session_pid integer,
-    locked_runs bigint[], locked_steps integer[], process_ids integer[]
-) returns json
-language plpgsql as $$
-declare
-    moment timestamptz := batchwork_private.clock();
-    permitted record;
-    params json;
-begin
-    select array_agg(process.id) as ids, min(process.kind) as kind,
-        min(process.body) filter (where process.kind = 'python') as handler,
-        jsonb_object_agg(process.id, compiled.param_defaults) as defaults,
-        jsonb_object_agg(process.id, compiled.required_params) as required,
-        bool_or(compiled.param_types <> '{}') as typed
-    into permitted
-    from batchwork.processes process
-    join batchwork_private.compiled on compiled.process_id = process.id
-    where process.id = any(process_ids) and compiled.plain and compiled.needs = any(worker.serves)
-        and batchwork_private.refusal(owner, process.path, process.editors) is null;
-    if (process_ids[1] = any(permitted.ids)) is not true then
-        return null;
-    end if;
-
-    with claimed as (
-        update batchwork_private.steps step
-        set status = 'running', action = 'execute', attempts = 1, started_at = moment, ready_at = null,
-            claim_id = worker.claim_id, runner = runner_name, backend_pid = session_pid,
-            params = case when permitted.typed then permitted.defaults -> process_id::text || step.params
-                else step.params end
-        where run_id = any(locked_runs) and step_no = any(locked_steps) and process_id = any(permitted.ids)
-            and (not permitted.typed or jsonb_strip_nulls(permitted.defaults -> process_id::text || step.params)
-                ?& array(select jsonb_array_elements_text(permitted.required -> process_id::text)))
-        returning run_id, step_no, due_at, step.params, param_types
-    )
-    select array_agg(run_id), array_agg(step_no), json_agg(claimed.params) filter (where permitted.kind = 'python'),
-        permitted.typed or count(param_types) > 0
-    into worker.run_ids, worker.step_nos, params, permitted.typed
-    from (select * from claimed order by due_at, run_id, step_no) claimed;
-    if worker.run_ids is null then
-        return null;
-    end if;
-    worker.action := 'plain';
-    perform batchwork_private.record_claim(worker);
-    return json_build_object(
-        'id', worker.claim_id, 'owner', worker.owner_id, 'action', 'execute', 'kind', permitted.kind,
-        'runs', worker.run_ids, 'steps', worker.step_nos, 'handler', permitted.handler,
-        'params', params, 'typed', permitted.typed);
 end $$;
 
 -- Claims one step whose next action needs a worker.
@@ -171,7 +120,7 @@ begin
     end if;
     if locked.is_fresh and owner is not null then
         claim := batchwork_private.claim_plain(
-            worker, owner, runner_name, session_pid, locked.runs, locked.steps, locked.processes);
+            worker, need, owner, runner_name, session_pid, locked.runs, locked.steps, locked.processes);
         if claim is not null then
             return claim;
         end if;
@@ -198,15 +147,17 @@ begin
 end $$;
 
 -- A worker's one call: settles its last claim and takes the next. `pace` is how many steps of the
--- last claim would fit into a second, and `wanted` is false when it is about to stop. Returns a
+-- last claim would fit into a second, `succeeded` how many of them it has ended well, and `wanted`
+-- is false when it is about to stop. Returns a
 -- claim, {"login": role} when the worker must first open a session, or {"wait": seconds}.
-create or replace function batchwork_private.claim(of_worker integer, pace float8, wanted boolean)
+create or replace function batchwork_private.claim(of_worker integer, pace float8, succeeded integer, wanted boolean)
 returns json
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     worker batchwork_private.workers := batchwork_private.own_worker(of_worker);
     -- About 15 ms of work, which a runner takes back if it turns out slow.
     most integer := greatest(1, least(pace * 0.015, 8 * coalesce(cardinality(worker.run_ids), 0), 1000));
+    moment timestamptz := batchwork_private.clock();
     runner record;
     head record;
     claim json;
@@ -215,7 +166,7 @@ begin
     if worker.revoked is not null then
         perform batchwork_private.refuse_stale_attempt();
     elsif worker.claim_id is not null then
-        worker := batchwork_private.settle_claim(worker);
+        worker := batchwork_private.settle_claim(worker, succeeded);
     end if;
     select name, paused, extract(epoch from coalesce(runners.poll_interval, settings.poll_interval)) as wait
     into runner
@@ -224,14 +175,22 @@ begin
     <<rounds>>
     for round in 1 .. case when wanted and not runner.paused then 100 else 0 end loop
         for head in
-            select queue.needs, queue.owner_id, role.oid, role.name, (
+            select queue.needs, queue.owner_id, queue.run_id, role.oid, role.name, (
                 select min(backend_pid) from batchwork_private.sessions
                 where worker_id = of_worker and owner_id = queue.owner_id and role.can_login) as session_pid,
                 exists (
                     select from batchwork_private.login_failures
                     where runner_id = worker.runner_id and owner_id = queue.owner_id
-                        and failed_at > batchwork_private.clock() - interval '2 seconds') as is_refused
-            from batchwork_private.queue_heads queue
+                        and failed_at > moment - interval '2 seconds') as is_refused
+            from (
+                select * from batchwork_private.queue_heads
+                union all
+                select compiled.needs, known.id, 0, job.next_at, null, null
+                from (select * from batchwork_private.ordinary_due_jobs where next_at <= moment limit 1) job
+                join batchwork_private.roles known on known.name = job.owner
+                join batchwork.processes process on process.path = job.job_name
+                join batchwork_private.compiled on compiled.process_id = process.id
+            ) queue
             left join batchwork_private.live_roles role on role.id = queue.owner_id
             where queue.needs = any(worker.serves)
             order by queue.priority desc, queue.ready_at, queue.run_id, queue.step_no
@@ -244,11 +203,17 @@ begin
                 continue;
             end if;
             worker.owner_id := head.owner_id;
-            worker.claim_id := nextval('batchwork_private.claim_ids');
-            claim := batchwork_private.claim_from(worker, runner.name, head.needs, head.oid, head.session_pid, most);
+            worker.claim_id := worker.id::bigint << 32 | nextval('batchwork_private.claim_numbers');
+            if head.run_id is null then
+                claim := batchwork_private.claim_due_jobs(
+                    worker, runner.name, head.needs, head.oid, head.session_pid, most);
+            else
+                claim := batchwork_private.claim_from(
+                    worker, runner.name, head.needs, head.oid, head.session_pid, most);
+            end if;
             if claim is null then
                 contested := true;
-            elsif claim::text <> '{"again": true}' then
+            elsif not starts_with(claim::text, '{"again"') then
                 return claim;
             else
                 runner.wait := case when round < 100 then runner.wait else 0 end;

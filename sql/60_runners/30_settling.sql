@@ -57,15 +57,18 @@ begin
 end $$;
 
 -- Clears a worker's claim and acts on what became of its steps. Returns the cleared row.
-create or replace function batchwork_private.settle_claim(worker batchwork_private.workers)
+create or replace function batchwork_private.settle_claim(worker batchwork_private.workers, succeeded integer)
 returns batchwork_private.workers
 language plpgsql as $$
 declare
-    unsettled batchwork_private.steps[] := array(select batchwork_private.lock_unsettled(worker));
+    unsettled batchwork_private.steps[] := array[]::batchwork_private.steps[];
     step batchwork_private.steps;
     cleared batchwork_private.workers;
     was_revoked boolean := worker.revoked is not null;
 begin
+    if (worker.self_contained and succeeded = cardinality(worker.run_ids)) is not true then
+        unsettled := array(select batchwork_private.lock_unsettled(worker));
+    end if;
     -- Read again: its runner may have narrowed the claim, or another may have settled it.
     select * into worker from batchwork_private.workers where id = worker.id for no key update;
     if worker.revoked is not null and not was_revoked then
@@ -73,7 +76,8 @@ begin
     end if;
     update batchwork_private.workers
     set claim_id = null, owner_id = null, run_ids = null, step_nos = null, action = null, attempt = null,
-        reject_limit = null, spreads = null, keeps_finished = null, items_done = 0, warning = null
+        self_contained = null, reject_limit = null, spreads = null, keeps_finished = null,
+        items_done = 0, warning = null
     where id = worker.id
     returning * into cleared;
     foreach step in array unsettled loop

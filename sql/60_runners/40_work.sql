@@ -15,7 +15,7 @@ begin
     select holder.* into worker
     from batchwork_private.sessions session
     join batchwork_private.workers holder on holder.id = session.worker_id
-    where session.backend_pid = pg_backend_pid()
+    where holder.id = (claim >> 32)::integer and session.backend_pid = pg_backend_pid()
         and session.backend_role = batchwork_private.role_oid(session_user)
         and holder.owner_id = session.owner_id and holder.claim_id = claim and holder.revoked is null;
     if not found then
@@ -100,8 +100,7 @@ end $$;
 -- Sets the session up for a step. The settings last until the session is reset.
 create or replace function batchwork_private.enter_step(claim bigint, of_run bigint, number integer)
 returns batchwork_private.task
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
-    set jit = off as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     step batchwork_private.steps := batchwork_private.claimed_step(claim, of_run, number);
     judge batchwork.processes;
@@ -173,8 +172,7 @@ end $$;
 -- For steps that wrote nothing and have nothing to say.
 create or replace function batchwork_private.finish_quietly(claim bigint, of_runs bigint[], numbers integer[])
 returns void
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
-    set jit = off as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     perform batchwork_private.claim_holder(claim);
     perform batchwork_private.complete_steps(claim, of_runs, numbers, '{}');
@@ -185,8 +183,7 @@ end $$;
 create or replace function batchwork_private.finish_action(
     claim bigint, of_run bigint, number integer, told jsonb, notes jsonb
 ) returns void
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off
-    set jit = off as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     worker batchwork_private.workers := batchwork_private.claim_holder(claim);
 begin

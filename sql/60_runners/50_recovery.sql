@@ -75,7 +75,7 @@ begin
     loop
         -- A run that someone holds locked must not hold up the others.
         begin
-            perform batchwork_private.settle_claim(worker);
+            perform batchwork_private.settle_claim(worker, 0);
             delete from batchwork_private.workers where id = worker.id;
         exception when lock_not_available or deadlock_detected then
             null;

@@ -55,6 +55,7 @@ declare
     settings batchwork.settings := (select s from batchwork.settings s);
     moment timestamptz := batchwork_private.clock();
     more boolean := batchwork_private.enforce_deadlines(moment);
+    fire_again_in interval;
 begin
     if (runner.ticked_at between moment - interval '200 ms' and moment) is not true then
         update batchwork_private.runners set ticked_at = moment where id = of_runner;
@@ -65,13 +66,13 @@ begin
     end if;
     if not settings.paused then
         more := batchwork_private.wake_sleepers(moment) or more;
-        more := batchwork_private.fire_due_jobs(moment) is true or more;
+        fire_again_in := batchwork_private.fire_due_jobs(moment);
     end if;
-    if more then
+    if more or fire_again_in = '0' then
         return 0;
     end if;
     return greatest(0, extract(epoch from least(
-        moment + coalesce(runner.poll_interval, settings.poll_interval),
+        moment + coalesce(runner.poll_interval, settings.poll_interval), moment + fire_again_in,
         (select min(next_at) from batchwork.scheduled_jobs where next_at > moment),
         (select min(wake_at) from batchwork_private.steps where wake_at > moment),
         (select min(deadline) from batchwork_private.steps where deadline > moment)

@@ -17,7 +17,7 @@ create policy owners_read on batchwork_private.rejects for select
 using (exists (select from batchwork_private.steps where run_id = rejects.run_id and step_no = 0));
 
 create or replace view batchwork_private.own_roles with (security_barrier) as
-select known.id, coalesce(live.name::text collate "default", known.name) as name
+select known.id, coalesce(live.name::text, known.name) as name
 from batchwork_private.roles known
 left join batchwork_private.live_roles live using (id)
 where known.id = any((select batchwork_private.own_role_ids(current_user))::integer[]);

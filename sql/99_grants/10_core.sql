@@ -49,7 +49,7 @@ grant execute on function
     batchwork_private.require_edit, batchwork_private.branches, batchwork_private.own_role_ids,
     batchwork_private.own_role_names, batchwork_private.set_permission, batchwork_private.admit_editor,
     batchwork_private.mark_edited, batchwork_private.admit_job, batchwork_private.admit_change,
-    batchwork_private.fire_now, batchwork_private.cancel_for, batchwork_private.resume_for,
+    batchwork_private.start_run, batchwork_private.cancel_for, batchwork_private.resume_for,
     batchwork_private.live_counts, batchwork_private.waiting_for,
     batchwork_private.register_runner, batchwork_private.register_worker, batchwork_private.heartbeat,
     batchwork_private.tick, batchwork_private.narrow_claim, batchwork_private.report_exit,

@@ -157,7 +157,8 @@ class Database(Session):
         self.execute(
             sql.SQL(
                 "create or replace function batchwork_private.clock() returns timestamptz"
-                " language sql volatile return {}::timestamptz"
+                " language sql volatile return {}::timestamptz;"
+                "alter table batchwork.scheduled_jobs alter fired_at set default batchwork_private.clock()"
             ).format(str(moment))
         )
 

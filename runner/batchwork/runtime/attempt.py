@@ -120,6 +120,7 @@ class Attempt:
             f"select batchwork_private.finish_action({self._names}, {session.literal(outcome)},"
             f" {session.literal(notes)}); commit;"
         )
+        self.worker.succeeded += 1
 
     def fail(self, error: BaseException) -> None:
         try:

@@ -36,6 +36,7 @@ class Worker:
     ) -> None:
         self.tools = tools
         self.stopping = False
+        self.succeeded = 0  # steps of the claim in hand that have ended well
         self.control = Control(conninfo, "batchwork_work")
         self.id: int = self.control.call_as_admin(
             "register_worker", runner_id, number, ["sql", *kinds], list(HANDLERS)
@@ -56,7 +57,9 @@ class Worker:
             wanted = not self.stopping
             try:
                 answer = wire.loads(
-                    self.control.raw(f"select batchwork_private.claim({self.id}, {pace}, {wanted})")
+                    self.control.raw(
+                        f"select batchwork_private.claim({self.id}, {pace}, {self.succeeded}, {wanted})"
+                    )
                 )
             except errors.DeadlockDetected:
                 continue
@@ -79,6 +82,7 @@ class Worker:
         """Returns how many of the claim's steps it got through."""
         session = self.sessions.of(claim.owner)
         shared = len(claim.runs) > 1
+        self.succeeded = 0
         if shared:
             self._bookmark.open(claim.id, len(claim.runs))
         unreported: list[int] = []
@@ -120,8 +124,7 @@ class Worker:
             attempt.fail(error)
         return False
 
-    @staticmethod
-    def _finish_quietly(session: Session, claim: Claim, places: list[int]) -> None:
+    def _finish_quietly(self, session: Session, claim: Claim, places: list[int]) -> None:
         runs = ",".join([str(claim.runs[place]) for place in places])
         steps = ",".join(map(str, {claim.steps[place] for place in places}))
         session.send(
@@ -129,3 +132,4 @@ class Worker:
             f"select batchwork_private.finish_quietly({claim.id}, '{{{runs}}}', '{{{steps}}}');"
             "commit"
         )
+        self.succeeded += len(places)

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from importlib.metadata import version
+from pathlib import Path
 
 import asyncpg
 import uvloop
@@ -38,7 +39,7 @@ async def ready():
 
 async def latency(enqueue, worker, n):
     await asyncio.sleep(1)
-    with open(f"/proc/{worker.pid}/status") as status:
+    with Path(f"/proc/{worker.pid}/status").open() as status:
         rss_kb = next(int(line.split()[1]) for line in status if line.startswith("VmRSS"))
     ms = []
     for _ in range(WARMUP + n):
