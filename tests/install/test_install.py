@@ -31,7 +31,8 @@ def alembic(db, *args, **env):
 def dump(postgres_bin):
     def dump(db):
         text = subprocess.check_output([postgres_bin / "pg_dump", "-s", db.url], text=True)
-        return re.sub(r"(?m)^\\(un)?restrict .*", "", text)  # a random key
+        # Newer servers add a random key, and stamp columns with a number of their own.
+        return re.sub(r"(?m)^(\\(un)?restrict .*|.* SET \(pg_attver=\d+\);)\n", "", text)
 
     return dump
 
@@ -107,7 +108,9 @@ def test_an_older_schema_is_refused_until_it_is_upgraded(db, dump):
         "create view mine as select lease, batchwork_private.clock() from batchwork.settings"
     )
     before = dump(db)
-    db.set_clock("2020-01-01")  # stands for a function's older definition
+    db.execute(  # stands for a function's older definition
+        "create or replace function batchwork_private.clock() returns timestamptz return now()"
+    )
     db.execute("update batchwork_private.installation set version = '0.0.1', digest = 'old'")
     with pytest.raises(BatchworkError, match=r"older.*`batchwork install`"):
         schema.require_current(db.connection)

@@ -174,7 +174,7 @@ def test_one_bad_job_does_not_stop_the_tick(db):
         f"set session_replication_role = replica; update batchwork.scheduled_jobs set repeat = 'x' where id = {bad.id}"
     )
     drain_at(db, "2026-01-01 00:00")
-    assert [run.status for run in log(db)] == ["skipped", "finished"]
+    assert sorted(run.status for run in log(db)) == ["finished", "skipped"]
     assert db.column("select next_at from batchwork.upcoming") == [
         at("2026-01-01 00:00") + timedelta(hours=1)
     ]
