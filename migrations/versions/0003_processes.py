@@ -124,4 +124,22 @@ def upgrade() -> None:
         excluded boolean not null,
         unique nulls not distinct (role_id, process_id, privilege)
     );
+    create index permissions_by_process on batchwork_private.permissions (process_id);
+
+    -- The recycle bin. `deletion` is null until the statement that deletes the process has ended.
+    create sequence batchwork_private.deletions;
+    create table batchwork_private.binned (
+        process_id integer primary key,
+        parent_id integer,
+        path text collate "C" not null,
+        top text collate "C",
+        deletion bigint,
+        deleted_at timestamptz,
+        deleted_by text,
+        process jsonb not null,
+        parameters jsonb,
+        reports jsonb,
+        permissions jsonb
+    );
+    create index binned_by_deletion on batchwork_private.binned (deletion, parent_id);
     """)

@@ -4,7 +4,33 @@ return substring(path from '^(.*)/[^/]*$');
 
 create or replace function batchwork_private.last_name(path text) returns text
 language sql immutable
-return substring(path from '[^/]*$');
+return split_part(path, '/', -1);
+
+-- The empty path is the whole tree.
+create or replace function batchwork_private.is_within(path text, top text) returns boolean
+language sql immutable
+return batchwork_private.branch(path) collate "C" ^@ batchwork_private.branch(top);
+
+-- '0' is the character after '/'.
+create or replace function batchwork_private.subtree(top text) returns setof batchwork.processes
+language sql stable as $$
+    select * from batchwork.processes where path = $1 collate "C"
+    union all
+    select * from batchwork.processes where path > $1 || '/' collate "C" and path < $1 || '0' collate "C"
+$$;
+
+create or replace function batchwork_private.process_at(wanted text) returns batchwork.processes
+language plpgsql stable as $$
+declare
+    process batchwork.processes;
+begin
+    select * into process from batchwork.processes where path = wanted;
+    if not found then
+        perform batchwork_private.fail('BW001', format('process "%s" does not exist', left(wanted, 300)),
+            'batchwork.menu lists what you may run.');
+    end if;
+    return process;
+end $$;
 
 -- What runs directly below a group or a call.
 create or replace function batchwork_private.children(id integer, kind text, body text)

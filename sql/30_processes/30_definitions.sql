@@ -47,6 +47,11 @@ language sql stable as $$
             then 'only the kinds sql and python take items'
         when process.retries > 0 and kind.executor = 'tree'
             then format('a %s has no retries of its own; set them on its steps', process.kind)
+        when jsonb_path_exists(process.translations, 'strict $.* ? (@.type() != "object")', silent => true)
+            or jsonb_path_exists(process.translations, '$.*.keyvalue() ? (@.key != "description"
+                && @.key != "short_description" || @.value.type() != "string" && @.value.type() != "null")',
+                silent => true)
+            then 'translations look like {"fr": {"description": "...", "short_description": "..."}}'
         else batchwork_private.options_problem(process.options, kind.options)
     end
 $$;
@@ -58,7 +63,7 @@ declare
     kind batchwork_private.kinds;
     problem text;
 begin
-    if new.path <> old.path and not batchwork_private.in_maintenance() then
+    if new.path <> old.path then
         perform batchwork_private.fail('BW002',
             format('the path of "%s" cannot be updated directly', old.path),
             'Call batchwork.rename or batchwork.move, so that its jobs and history follow.');
@@ -92,7 +97,7 @@ end $$;
 
 -- Triggers fire in the order of their names: rights come first.
 create or replace trigger b_check_process before insert or update on batchwork.processes
-for each row execute function batchwork_private.check_process();
+for each row when (not batchwork_private.in_maintenance()) execute function batchwork_private.check_process();
 
 create or replace function batchwork_private.refuse_cycle() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
@@ -108,7 +113,8 @@ end $$;
 
 create or replace trigger refuse_cycle after insert or update of kind, body, path
 on batchwork.processes
-for each row when (new.kind in ('call', 'group')) execute function batchwork_private.refuse_cycle();
+for each row when (new.kind in ('call', 'group') and not batchwork_private.in_maintenance())
+execute function batchwork_private.refuse_cycle();
 
 -- Runs as the caller, because the type may be a domain with the caller's own code in it.
 create or replace function batchwork_private.check_parameter() returns trigger

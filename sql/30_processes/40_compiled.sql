@@ -76,10 +76,41 @@ end $$;
 create or replace trigger recompile
 after insert or update of path, kind, body, items, only_if, timeout, queue, enabled, lock_name,
     validate_first on batchwork.processes
-for each row execute function batchwork_private.recompile();
+for each row when (not batchwork_private.in_maintenance()) execute function batchwork_private.recompile();
 
 create or replace trigger recompile after insert or update or delete on batchwork.process_parameters
-for each row execute function batchwork_private.recompile();
+for each row when (not batchwork_private.in_maintenance()) execute function batchwork_private.recompile();
+
+-- After a change of path, or of a folder's kind.
+create or replace function batchwork_private.refresh_roots(top text) returns void
+language sql as $$
+    with recursive tree as (
+        select process.id, process.path, process.kind,
+            coalesce(above.root, case when process.kind = 'group' then process.path end) as root
+        from batchwork.processes process
+        left join batchwork.processes parent on parent.id = process.parent_id and parent.kind = 'group'
+        left join batchwork_private.compiled above on above.process_id = parent.id
+        where process.path = top
+        union all
+        select child.id, child.path, child.kind,
+            coalesce(tree.root, case when child.kind = 'group' then child.path end)
+        from tree, lateral (select * from batchwork.processes where parent_id = tree.id offset 0) child
+        where tree.kind in ('category', 'group')
+    )
+    update batchwork_private.compiled set root = coalesce(tree.root, tree.path)
+    from tree where process_id = tree.id and compiled.root <> coalesce(tree.root, tree.path)
+$$;
+
+create or replace function batchwork_private.follow_folder_kind() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform batchwork_private.refresh_roots(new.path);
+    return null;
+end $$;
+
+create or replace trigger refresh_roots after update of kind on batchwork.processes
+for each row when (old.kind <> new.kind and 'group' in (old.kind, new.kind))
+execute function batchwork_private.follow_folder_kind();
 
 -- Steps that wait for a worker follow a change of queue or handler.
 create or replace function batchwork_private.reroute_steps() returns trigger

@@ -23,10 +23,14 @@ begin
     return batchwork_private.register_role(who);
 end $$;
 
+-- A process without its wording, which changes nothing that runs.
+create or replace function batchwork_private.substance(process jsonb) returns jsonb
+language sql immutable
+return process - '{description,short_description,translations}'::text[];
+
 create or replace function batchwork_private.mark_edit() returns trigger
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-    wording constant text[] := '{description,short_description,translations}'::text[];
     editor integer;
 begin
     if batchwork_private.is_admin(current_user) then
@@ -35,7 +39,8 @@ begin
     editor := batchwork_private.admit_editor(current_user, new.path, array[old.kind, new.kind]);
     new.editors := coalesce(old.editors, '{}');
     if editor <> all(new.editors)
-        and to_jsonb(new) - wording is distinct from to_jsonb(old) - wording
+        and batchwork_private.substance(to_jsonb(new))
+            is distinct from batchwork_private.substance(to_jsonb(old))
     then
         new.editors := new.editors || editor;
     end if;
@@ -43,20 +48,18 @@ begin
 end $$;
 
 create or replace trigger a_mark_edit before insert or update on batchwork.processes
-for each row execute function batchwork_private.mark_edit();
+for each row when (not batchwork_private.in_maintenance()) execute function batchwork_private.mark_edit();
 
 -- For edits that change what a process does without writing its row.
 create or replace function batchwork_private.mark_edited(who batchwork_private.caller, target text)
 returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-declare
-    editor integer;
 begin
     if not batchwork_private.is_admin(who) then
-        editor := batchwork_private.admit_editor(
+        perform batchwork_private.admit_editor(
             who, target, array(select kind from batchwork.processes where path = target));
-        update batchwork.processes set editors = editors || editor
-        where path = target and editor <> all(editors);
+        perform batchwork_private.mark_processes(
+            batchwork_private.role_oid(who), array(select id from batchwork.processes where path = target));
     end if;
 end $$;
 
@@ -70,7 +73,8 @@ end $$;
 
 create or replace trigger a_mark_edit before insert or update or delete
 on batchwork.process_parameters
-for each row execute function batchwork_private.mark_parameter_edit();
+for each row when (not batchwork_private.in_maintenance())
+execute function batchwork_private.mark_parameter_edit();
 
 do $$
 declare
