@@ -44,7 +44,7 @@ def definitions(db):
     return db.rows("""
         select to_jsonb(p), (
             select jsonb_agg(own order by name) from batchwork.process_parameters own
-            where path = p.path), (
+            where path = p.path) as parameters, (
             select jsonb_agg(own order by report) from batchwork.process_reports own
             where path = p.path)
         from batchwork.processes p order by path
