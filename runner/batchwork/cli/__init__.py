@@ -10,6 +10,7 @@ from batchwork import __version__
 from batchwork.errors import BatchworkError, describe
 
 COMMANDS = {
+    "demo": "demo:demo",
     "install": "setup:install",
     "run": "run:run",
     "submit": "submit:submit",

@@ -1,6 +1,7 @@
 """Following a run to its end."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from psycopg.rows import namedtuple_row
@@ -14,8 +15,11 @@ from batchwork.errors import BatchworkError
 LONGEST_PAUSE_SECONDS = 0.1
 
 
-def follow(db: Connection, run_id: int) -> Any:
-    """Shows a bar on a terminal's stderr until the run ends. Returns its row of task_log."""
+def follow(db: Connection, run_id: int, check: Callable[[], None] = lambda: None) -> Any:
+    """Shows a bar on a terminal's stderr until the run ends. Returns its row of task_log.
+
+    `check` is called meanwhile, and may raise to give up.
+    """
     console = Console(stderr=True)
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
@@ -43,6 +47,7 @@ def follow(db: Connection, run_id: int) -> Any:
                 if not run.items_total:
                     bar.update(line, completed=1, total=1)
                 return run
+            check()
             time.sleep(pause)
             pause = min(pause * 1.5, LONGEST_PAUSE_SECONDS)
 

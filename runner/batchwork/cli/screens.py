@@ -1,0 +1,51 @@
+"""Rows of the log views, laid out as tables."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from batchwork.cli import cells
+from batchwork.cli.tables import Column, styled, table
+
+
+def task_log(console: Console, runs: Sequence[Any], now: datetime) -> Text:
+    columns = [
+        Column("RUN", lambda run: run.run_id, right=True),
+        Column("PROCESS", lambda run: run.path, shrinks=True),
+        Column("STATE", cells.state),
+        Column("STARTED", lambda run: cells.moment(run.started_at, now), right=True),
+        Column("TOOK", lambda run: cells.took(run, now), right=True, spare=1),
+        Column("RECORDS", cells.records, right=True, spare=2),
+        Column("REJECTED", cells.rejected, right=True, spare=3),
+        Column("BY", lambda run: styled(run.started_by, "dim"), spare=4),
+        Column("REQUEST", lambda run: styled(run.request_type, "dim"), spare=5),
+    ]
+    return table(console, runs, columns, Column("MESSAGE", cells.message), note_lines=2)
+
+
+def rejects(console: Console, rows: Sequence[Any]) -> Text:
+    """`item` is JSON text, so that its numbers keep every digit."""
+    many_steps = len({row.path for row in rows}) > 1
+    columns = [
+        Column("POSITION", lambda row: row.position, right=True),
+        Column("STEP", lambda row: row.path if many_steps else None, shrinks=True),
+        Column("RECORD", lambda row: _record(row.item), shrinks=True),
+        Column("SQLSTATE", lambda row: styled(row.sqlstate, "dim"), spare=1),
+    ]
+    return table(
+        console, rows, columns, Column("REASON", lambda row: styled(row.message, "yellow"))
+    )
+
+
+def _record(item: str | None) -> str | None:
+    fields = json.loads(item or "null", parse_float=str, parse_int=str)
+    if not isinstance(fields, dict):
+        return item
+    return " ".join(
+        f"{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for name, value in fields.items()
+    )
