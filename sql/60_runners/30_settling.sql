@@ -89,9 +89,10 @@ begin
 end $$;
 
 -- Cuts a shared claim down to the step in hand, the `place`th, so that a slow one holds up no
--- others. Those before it are done, whether or not the worker has said so yet.
+-- others. `quiet` are the places before it that have succeeded without a report yet. The rest of
+-- them have either reported or not happened.
 create or replace function batchwork_private.narrow_claim(
-    who batchwork_private.caller, of_runner integer, claim bigint, place integer
+    who batchwork_private.caller, of_runner integer, claim bigint, place integer, quiet integer[]
 ) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -112,6 +113,7 @@ begin
     where run_id = any(worker.run_ids) and step_no = 0 order by run_id for no key update;
     update batchwork_private.workers
     set run_ids = run_ids[place:place], step_nos = step_nos[place:place],
+        self_contained = false,  -- the worker's count of successes is for the whole claim
         revoked = coalesce(revoked, (
             select 'stopped' from batchwork_private.steps
             where run_id = worker.run_ids[place] and step_no = worker.step_nos[place] and status = 'canceled'))
@@ -120,7 +122,9 @@ begin
         return;
     end if;
     perform batchwork_private.give_back(claim, worker.run_ids[place + 1:], worker.step_nos[place + 1:]);
-    perform batchwork_private.complete_steps(claim, others.run_ids, others.step_nos, '{}');
+    perform batchwork_private.complete_steps(
+        claim, array_agg(worker.run_ids[earlier]), array_agg(worker.step_nos[earlier]), '{}')
+    from unnest(quiet) earlier;
     for step in select * from batchwork_private.lock_unsettled(others) loop
         perform batchwork_private.settle_step(others, step);
     end loop;

@@ -11,11 +11,13 @@ import time
 
 CLAIM, PLACE, LAST_PLACE, OPENED_NS = range(4)
 PATIENCE_NS = 40_000_000
+MOST_PLACES = 65_536
 
 
 class Bookmark:
     def __init__(self, doorbell: int) -> None:
         self._slots = memoryview(mmap.mmap(-1, 4 * 8)).cast("q")
+        self.quiet = mmap.mmap(-1, MOST_PLACES)  # 1 where a step has succeeded without a report
         self._lock = multiprocessing.get_context("fork").Lock()
         self._doorbell = doorbell
         self._narrowed = 0
@@ -25,6 +27,7 @@ class Bookmark:
             slots = self._slots
             slots[PLACE], slots[LAST_PLACE], slots[OPENED_NS] = 0, size - 1, time.monotonic_ns()
             slots[CLAIM] = claim_id
+            self.quiet[:size] = bytes(size)
         with contextlib.suppress(BlockingIOError):
             os.write(self._doorbell, b"\0")
 
@@ -43,19 +46,16 @@ class Bookmark:
     def is_open(self) -> bool:
         return self._slots[CLAIM] not in (0, self._narrowed)
 
-    def cut(self, *, worker_is_dead: bool) -> tuple[int, int] | None:
-        """If the claim is overdue, ends it at the step in hand. Returns its id and new size."""
+    def cut(self, *, worker_is_dead: bool) -> tuple[int, int, list[int]] | None:
+        """If the claim is overdue, ends it at the step in hand. Returns narrow_claim's arguments."""
         if not worker_is_dead and not self._lock.acquire(timeout=0.01):
             return None
         slots, claim_id = self._slots, self._slots[CLAIM]
         overdue = worker_is_dead or time.monotonic_ns() - slots[OPENED_NS] > PATIENCE_NS
-        cut = (
-            (claim_id, slots[PLACE] + 1)
-            if claim_id not in (0, self._narrowed) and overdue
-            else None
-        )
-        if cut:
-            slots[LAST_PLACE] = slots[PLACE]
+        cut = None
+        if claim_id not in (0, self._narrowed) and overdue:
+            place = slots[LAST_PLACE] = slots[PLACE]
+            cut = claim_id, place + 1, [at + 1 for at in range(place) if self.quiet[at]]
         if not worker_is_dead:
             self._lock.release()
         return cut

@@ -92,6 +92,7 @@ class Worker:
                 break
             if self._attempt(Attempt(self, session, claim, place)):
                 unreported.append(place)
+                self._bookmark.quiet[place] = 1
             done += 1
         if unreported:
             self._finish_quietly(session, claim, unreported)
