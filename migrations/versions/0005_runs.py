@@ -193,6 +193,7 @@ create table batchwork_private.sessions (
     backend_pid integer,
     backend_role oid not null,
     backend_start timestamptz not null,
+    pooled boolean not null,
     primary key (worker_id, backend_pid)
 );
 

@@ -79,6 +79,7 @@ begin
     return worker;
 end $$;
 
+-- A session behind a pooler names its worker in application_name, for as long as it is that worker's.
 create or replace function batchwork_private.open_session(
     of_worker integer, owner integer, session_pid integer, session_start timestamptz
 ) returns void
@@ -87,7 +88,8 @@ declare
     worker batchwork_private.workers := batchwork_private.own_worker(of_worker);
 begin
     insert into batchwork_private.sessions
-    select of_worker, owner, session_pid, role.oid, session_start
+    select of_worker, owner, session_pid, role.oid, session_start,
+        backend.application_name = 'batchwork worker ' || of_worker
     from batchwork_private.live_roles role, pg_stat_get_activity(session_pid) backend
     where role.id = owner and backend.usesysid = role.oid and backend.pid = session_pid
         and backend.datid = (select oid from pg_database where datname = current_database());

@@ -51,6 +51,7 @@ begin
 end $$;
 
 -- Backends that may still be doing work which nobody wants. Only their own role can end them.
+-- A restored copy's rows name the original's backends, and a pooler hands its backends on.
 create or replace view batchwork_private.orphans as
 select worker.id as worker_id, worker.runner_id, session.backend_pid, session.backend_start,
     backend.usesysid as role
@@ -59,9 +60,12 @@ join batchwork_private.sessions session
     on session.worker_id = worker.id and session.owner_id = worker.owner_id,
 pg_catalog.pg_stat_get_activity(session.backend_pid) backend
 where worker.revoked is not null and backend.usesysid = session.backend_role
-    and coalesce(backend.backend_start = session.backend_start, true);
+    and coalesce(backend.backend_start = session.backend_start, true)
+    and backend.datid = (select oid from pg_catalog.pg_database where datname = current_database())
+    and (not session.pooled or backend.application_name = 'batchwork worker ' || worker.id);
 
 -- Work goes on elsewhere once its old backend has ended, or after a wait: it is fenced anyway.
+-- The backend may hold locks that the work needs, so its worker's row stays until it has ended.
 create or replace function batchwork_private.recover_work() returns void
 language plpgsql as $$
 declare
@@ -69,14 +73,16 @@ declare
 begin
     for worker in
         select * from batchwork_private.workers
-        where gone_at is not null and (gone_at < batchwork_private.clock() - interval '3 seconds'
+        where gone_at is not null and (claim_id is not null and gone_at < batchwork_private.clock() - interval '3 seconds'
             or id not in (select worker_id from batchwork_private.orphans))
         order by run_ids[1] limit 20
     loop
         -- A run that someone holds locked must not hold up the others.
         begin
             perform batchwork_private.settle_claim(worker, 0);
-            delete from batchwork_private.workers where id = worker.id;
+            update batchwork_private.workers set owner_id = worker.owner_id where id = worker.id;
+            delete from batchwork_private.workers
+            where id = worker.id and id not in (select worker_id from batchwork_private.orphans);
         exception when lock_not_available or deadlock_detected then
             null;
         end;
@@ -106,7 +112,8 @@ begin
         'orphans', array(
             select json_build_object('pid', backend_pid, 'started', backend_start, 'role', pg_get_userbyid(role))
             from batchwork_private.orphans),
-        'recovering', exists (select from batchwork_private.workers where revoked is not null),
+        'recovering', exists (
+            select from batchwork_private.workers where revoked is not null and (gone_at is null or claim_id is not null)),
         'lease', (select extract(epoch from lease) from batchwork.settings),
         'digest', (select digest from batchwork_private.installation));
 end $$;

@@ -1,5 +1,6 @@
 """Checks on the server's side of the runner's connections."""
 
+import functools
 import logging
 from typing import Any
 
@@ -18,7 +19,7 @@ TERMINATE = """
 
 
 def end_orphan(control: Control, orphan: dict[str, Any]) -> None:
-    """Only a session of the same role may end a backend."""
+    """Only a session of the same role may end a backend. Each heartbeat tries again."""
     try:
         if orphan["role"] == control.db.info.user:
             control.db.execute(TERMINATE, orphan)
@@ -26,7 +27,12 @@ def end_orphan(control: Control, orphan: dict[str, Any]) -> None:
             with database.connect(control.conninfo_of(orphan["role"])) as db:
                 db.execute(TERMINATE, orphan)
     except (psycopg.Error, BatchworkError) as error:
-        log.warning("cannot end backend %s of lost work: %s", orphan["pid"], describe(error))
+        _warn_once(f"cannot end backend {orphan['pid']} of lost work: {describe(error)}")
+
+
+@functools.lru_cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def refuse_transaction_pooling(conninfo: str) -> None:

@@ -19,12 +19,13 @@ CONNECTION_DEFAULTS = {
 }
 
 # The queue tables swing between empty and huge faster than statistics follow, so plans are
-# pinned to the indexes that were made for them.
+# pinned to the indexes that were made for them. The server, too, must notice a cut network.
 SETTINGS = """
     set enable_seqscan = off; set enable_bitmapscan = off; set enable_hashjoin = off;
     set enable_mergejoin = off; set jit = off; set plan_cache_mode = force_generic_plan;
     set default_transaction_isolation = 'read committed';
-    set statement_timeout = 0; set lock_timeout = 0; set idle_session_timeout = 0
+    set statement_timeout = 0; set lock_timeout = 0; set idle_session_timeout = 0;
+    set tcp_keepalives_idle = 10; set tcp_keepalives_interval = 5; set tcp_user_timeout = 30000
 """
 
 

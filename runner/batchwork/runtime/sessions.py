@@ -71,7 +71,12 @@ class Session:
         self._control = control
         self._worker_id = worker_id
         self._expires = time.monotonic() + LIFETIME_SECONDS
+        self._reset = RESET
         try:
+            if int(self.value("select pg_catalog.pg_backend_pid()")) != self.db.info.backend_pid:
+                # A pooler passes on start-up options with SET, which RESET ALL would undo.
+                self._reset += f"; set client_encoding = utf8; set application_name = 'batchwork worker {worker_id}'"
+                self.send(self._reset)
             backend = self.send(
                 f"{SETTINGS}; select pid, pg_catalog.to_json(backend_start)"
                 " from pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())"
@@ -106,7 +111,7 @@ class Session:
     def reset(self, first: str = "") -> None:
         """Leaves nothing of one job for the next. `first` travels in the same round trip."""
         self.db.prelude = None
-        self.send(first + RESET)
+        self.send(first + self._reset)
         if self.db.was_used:
             self.db.row_factory = tuple_row
             self.db.execute("deallocate all", prepare=False)  # so that psycopg forgets them too
