@@ -1,0 +1,184 @@
+"""Sending blocks to the database, and finding the rows that it refuses.
+
+A transaction may hold only so many savepoints that wrote, but those that were rolled back do
+not count. So a file goes in as a few long COPYs under a savepoint each. Where one fails, its
+blocks are tried and rolled back, halved down to the bad rows, and what passed is written again
+with no savepoint at all.
+"""
+
+import contextlib
+import csv
+import pickle
+import selectors
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Generic, TypeVar
+
+import psycopg
+from psycopg import sql
+
+from batchwork.database import Connection
+from batchwork.errors import describe
+from batchwork.files.grid import Block, Reject
+from batchwork.files.reader import Reader
+
+SAVEPOINTS = 56
+SHORTEST_COPY = 256 * 1024
+# Cardinality, data, integrity, WITH CHECK OPTION, a value too large, a trigger's own error.
+DATA_ERRORS = ("21", "22", "23", "44", "54", "P0")
+
+T = TypeVar("T")
+Write = Callable[[Iterable[Block]], None]
+
+
+def blames_data(error: psycopg.Error) -> bool:
+    """Whether other rows could have passed, unlike with a missing right or a lost connection."""
+    return (error.sqlstate or "").startswith(DATA_ERRORS)
+
+
+def explain(error: psycopg.Error) -> str:
+    detail = error.diag.message_detail
+    return describe(error) + (f": {detail}" if detail else "")
+
+
+class Spool(Generic[T]):
+    """A queue that moves to disk as it grows."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(1024 * 1024)  # noqa: SIM115
+        self._length = 0
+        self._drained = 0
+
+    def append(self, item: T) -> None:
+        pickle.dump(item, self._file)
+        self._length += 1
+
+    def __len__(self) -> int:
+        return self._length
+
+    def drain(self) -> Iterator[T]:
+        """The items that no earlier call has given."""
+        end = self._file.tell()
+        self._file.seek(self._drained)
+        while self._drained < end:
+            item = pickle.load(self._file)
+            self._drained = self._file.tell()
+            yield item
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def copy_into(db: Connection, table: sql.Composable, reader: Reader) -> Write:
+    names = sql.SQL(", ").join(sql.Identifier(column.name) for column in reader.columns)
+    statement = sql.SQL(
+        "copy {0} ({1}) from stdin (format csv, delimiter {2}, force_null ({1}), encoding 'utf8')"
+    ).format(table, names, reader.delimiter)
+
+    def write(blocks: Iterable[Block]) -> None:
+        with db.cursor().copy(statement) as copy, selectors.DefaultSelector() as socket:
+            socket.register(db.fileno(), selectors.EVENT_READ | selectors.EVENT_WRITE)
+            for block in blocks:
+                copy.write(block.text.encode())
+                while db.pgconn.flush():  # or libpq would queue all that the server lags behind
+                    socket.select()
+
+    return write
+
+
+class Copier:
+    """Loads rows within one transaction, until more than `tolerance` of them are bad."""
+
+    def __init__(self, db: Connection, size: int, tolerance: int | None = None) -> None:
+        self._db = db
+        self._copy_size = max(SHORTEST_COPY, size // SAVEPOINTS)
+        self._savepoints = SAVEPOINTS
+        self._tolerance = tolerance
+        self.loaded = 0
+        self.rejected = 0
+
+    @property
+    def stopped(self) -> bool:
+        return self._is_past_tolerance(self.rejected)
+
+    def load(
+        self,
+        reader: Reader,
+        write: Write,
+        reject: Callable[[Reject], None],
+        progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_reject = reject
+        with contextlib.closing(reader.pieces()) as pieces:
+            while not self.stopped:
+                with contextlib.closing(Spool[Block | Reject]()) as taken:
+                    written = self._copy_some(self._take(pieces, taken), write)
+                    if not taken:
+                        return
+                    for piece in taken.drain():
+                        if self.stopped:
+                            break
+                        if isinstance(piece, Reject):
+                            self._reject(piece)
+                        elif written:
+                            self.loaded += len(piece.lines)
+                        else:
+                            self._sift(piece, reader, write)
+                progress()
+
+    def _is_past_tolerance(self, rejected: int) -> bool:
+        return self._tolerance is not None and rejected > self._tolerance
+
+    def _take(
+        self, pieces: Iterator[Block | Reject], taken: Spool[Block | Reject]
+    ) -> Iterator[Block]:
+        size, rejected = 0, self.rejected
+        for piece in pieces:
+            taken.append(piece)
+            if isinstance(piece, Block):
+                size += len(piece.text)
+                yield piece
+            else:
+                rejected += 1
+            if size >= self._copy_size or self._is_past_tolerance(rejected):
+                return
+
+    def _copy_some(self, blocks: Iterator[Block], write: Write) -> bool:
+        if (first := next(blocks, None)) is None:
+            return True
+        if not self._savepoints or self._attempt(write, chain([first], blocks), keep=True):
+            return False
+        self._savepoints -= 1
+        return True
+
+    def _attempt(
+        self, write: Write, blocks: Iterable[Block], *, keep: bool
+    ) -> psycopg.Error | None:
+        try:
+            with self._db.transaction(force_rollback=not keep):
+                write(blocks)
+        except psycopg.Error as error:
+            if blames_data(error):
+                return error
+            raise
+        return None
+
+    def _sift(self, block: Block, reader: Reader, write: Write) -> None:
+        if self.stopped:
+            return
+        error = self._attempt(write, [block], keep=False)
+        if error is None:
+            write([block])
+            self.loaded += len(block.lines)
+        elif len(block.lines) > 1:
+            for half in block.halves():
+                self._sift(half, reader, write)
+        else:
+            cells = next(csv.reader([block.text], delimiter=reader.delimiter))
+            item = {column.label: cell for column, cell in zip(reader.columns, cells, strict=True)}
+            self._reject(Reject(block.lines[0], item, error.sqlstate or "", explain(error)))
+
+    def _reject(self, reject: Reject) -> None:
+        self.rejected += 1
+        self._on_reject(reject)
