@@ -70,12 +70,12 @@ class Task:
         self._attempt.report_progress(done=done, total=total)
 
     def reject(self, rows: Iterable[Reject]) -> None:
-        """Adds to rejected_records at once, so that no rollback takes it back."""
+        """Adds to rejected_records in the open transaction. Commit it before failing the step."""
         fields = ("position", "item", "sqlstate", "message")
         rows = iter(rows)
         while block := list(itertools.islice(rows, REJECTS_PER_CALL)):
             rejected = to_json([dict(zip(fields, row, strict=True)) for row in block])
-            self._attempt.report_progress(rejected=rejected)
+            self.db.execute("select batchwork_private.store_rejects(%s)", [rejected])
             self._counts["items_failed"] = self._counts.get("items_failed", 0) + len(block)
 
     @contextlib.contextmanager

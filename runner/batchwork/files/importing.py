@@ -1,0 +1,190 @@
+"""An import: files that match a pattern go into one table."""
+
+import glob
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from psycopg import sql
+
+from batchwork.errors import BatchworkError
+from batchwork.files.batch import BadRowsError, Batch, Load, ask
+from batchwork.files.columns import Column
+from batchwork.files.confine import inside
+from batchwork.files.copying import Copier, Write, copy_into
+from batchwork.files.grid import BadFileError, Block, Format
+from batchwork.files.inbox import BATCH_ID, File
+from batchwork.files.layout import TableColumn, import_layout
+from batchwork.files.patterns import fill_in
+from batchwork.files.reader import Reader
+from batchwork.files.table import open_table
+from batchwork.task import Task
+
+ROWS = sql.Identifier("pg_temp", "batchwork_rows")
+
+
+class Import:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._batch = Batch(task)
+        self._mode: str = task.options["mode"]
+        self._pattern = fill_in(task.options["file"], task.params, glob.escape)
+        query = """
+            select batchwork_private.qualified_name(oid),
+                   relkind in ('r', 'p', 'f') and not row_security_active(oid)
+            from pg_class where oid = %s::regclass"""
+        self._table, self._takes_copy = task.db.execute(query, [task.options["table"]]).fetchall()[
+            0
+        ]
+        query = "select * from batchwork_private.fillable_columns(%s)"
+        # As in any INSERT, a numeric column rounds what it is given. Only whole numbers are held
+        # to their scale, so that 12.0 is one.
+        self._columns = [
+            TableColumn(
+                Column(
+                    name,
+                    name,
+                    kind,
+                    0 if scale == 0 else None,
+                    is_amount=kind in ("number", "float"),
+                ),
+                bool(default or own),
+                own,
+                required,
+            )
+            for name, _, kind, scale, default, own, required in task.db.execute(
+                query, [self._table]
+            )
+        ]
+        self._loaded = 0
+        self._rejected = 0
+
+    def run(self) -> None:
+        task = self._task
+        inside(self._batch.root, self._pattern)
+        with self._batch.opened({path.parent for path in self._find()}, self._find) as files:
+            together = self._mode == "replace" or task.transaction_mode == "rollback"
+            for group in [files] if together else [[file] for file in files]:
+                if not self._take(group):
+                    break
+        task.progress(done=self._loaded, total=self._loaded + self._rejected)
+        if not self._batch.report():
+            task.message = f"no file matches {self._pattern}"
+            if task.options["if_missing"] == "error":
+                raise BatchworkError(task.message)
+            if task.options["if_missing"] == "warning":
+                task.warn(task.message)
+
+    def _find(self) -> Iterator[Path]:
+        root = self._batch.root
+        for name in glob.iglob(self._pattern, root_dir=root, recursive=True):  # noqa: PTH207
+            folder = inside(root, str(Path(name).parent))
+            if not any(map(BATCH_ID.fullmatch, folder.relative_to(root).parts)):
+                yield folder / Path(name).name
+
+    def _tolerance(self) -> int | None:
+        """How many more bad rows the step can bear."""
+        if self._task.transaction_mode != "continue":
+            return 0
+        limit = self._task.max_rejects
+        return None if limit is None else limit - self._rejected
+
+    def _take(self, files: list[File]) -> bool:
+        """Loads the files in one transaction. False if the step is to stop there."""
+        copiers: list[Copier] = []
+
+        def load_all(loads: Iterator[Load]) -> None:
+            size = sum(file.path.stat().st_size for file in files)
+            copiers.append(Copier(self._task.db, size, self._tolerance()))
+            self._load_all(loads, copiers[-1])
+
+        outcomes = self._batch.take(self._task, files, load_all)
+        if not outcomes:
+            return True
+        self._rejected += copiers[-1].rejected
+        self._loaded += 0 if "refused" in outcomes else copiers[-1].loaded
+        goes_on = self._task.transaction_mode == "continue" and not copiers[-1].stopped
+        return goes_on or outcomes == {"loaded"}
+
+    def _load_all(self, loads: Iterator[Load], copier: Copier) -> None:
+        task = self._task
+        if self._mode == "replace":
+            # Two imports at once would each miss the other's rows, and leave both sets.
+            lock = f"batchwork replace {self._table}"
+            ask(task, "select pg_advisory_xact_lock(hashtextextended(%s, 0))", lock)
+            task.db.execute(sql.SQL("delete from {}").format(sql.SQL(self._table)))
+        else:
+            task.db.execute("set constraints all immediate")
+        for load in loads:
+            before = copier.loaded
+            note = self._load(load, copier)
+            rows = copier.loaded - before
+            keeps_part = rows and self._mode != "replace" and task.transaction_mode != "rollback"
+            if load.rejects and not keeps_part and (copier.stopped or self._is_wiped(copier)):
+                raise BadRowsError(load)
+            message = load.describe_rejects() if load.rejects else note
+            load.record(task, "partial" if copier.stopped else "loaded", rows=rows, message=message)
+        if self._is_wiped(copier):
+            raise BadFileError("the file has no rows, so the table was left as it is")
+
+    def _is_wiped(self, copier: Copier) -> bool:
+        return self._mode == "replace" and not copier.loaded
+
+    def _load(self, load: Load, copier: Copier) -> str | None:
+        task = self._task
+        load.facts = {"target_table": self._table, "method": self._mode}
+        path = load.file.open()
+        if self._mode == "append":
+            load.refuse_repeat(task)
+        form = Format.of(task.options)
+        with open_table(path, [each.column.label for each in self._columns], form) as table:
+            layout = import_layout(table, self._columns, form)
+            note = layout.ignore_unknown()
+            reader = Reader(task.control, table, layout, form)
+            copier.load(
+                reader,
+                self._writer(reader),
+                load.reject,
+                lambda: self._batch.show_progress(task, self._loaded + copier.loaded),
+            )
+        return note
+
+    def _writer(self, reader: Reader) -> Write:
+        db, table = self._task.db, sql.SQL(self._table)
+        if self._takes_copy and self._mode != "upsert":
+            return copy_into(db, table, reader)
+        names = [column.name for column in reader.columns]
+        columns = sql.SQL(", ").join(map(sql.Identifier, names))
+        if ask(self._task, "select to_regclass('pg_temp.batchwork_rows')"):
+            db.execute(sql.SQL("drop table {}").format(ROWS))
+        create = "create temp table {} on commit drop as select {} from {} with no data"
+        db.execute(sql.SQL(create).format(ROWS, columns, table))
+        conflict = self._on_conflict(names) if self._mode == "upsert" else sql.SQL("")
+        insert = sql.SQL(
+            "insert into {0} ({1}) overriding system value select {1} from {2} {3}; truncate {2}"
+        ).format(table, columns, ROWS, conflict)
+        copy = copy_into(db, ROWS, reader)
+
+        # A key that occurs twice fails the insert, which is then split: the later row wins.
+        def write(blocks: Iterable[Block]) -> None:
+            copy(blocks)
+            db.execute(insert)
+
+        return write
+
+    def _on_conflict(self, names: list[str]) -> sql.Composed:
+        query = "select batchwork_private.key_among(%s, %s)"
+        key = self._task.options["key"] or ask(self._task, query, self._table, names)
+        if not key or not set(map(str, key)) <= set(names):
+            raise BatchworkError(
+                f"upsert needs a primary key or one unique key of {self._table} among the file's"
+                " columns. To choose between several, set key"
+            )
+        changes = [
+            sql.SQL("{0} = excluded.{0}").format(sql.Identifier(name))
+            for name in names
+            if name not in key
+        ]
+        action = sql.SQL("update set ") + sql.SQL(", ").join(changes)
+        return sql.SQL("on conflict ({}) do {}").format(
+            sql.SQL(", ").join(map(sql.Identifier, key)), action if changes else sql.SQL("nothing")
+        )
