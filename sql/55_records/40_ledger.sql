@@ -9,26 +9,29 @@ create or replace function batchwork_private.take_chunk(
 )
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
-    worker batchwork_private.workers := batchwork_private.claim_holder(claim);
+    lane record;
 begin
-    if worker.reject_limit is not null then
-        select worker.reject_limit - count(*) into reject_room from batchwork_private.rejects
-        where run_id = worker.run_ids[1] and step_no = worker.step_nos[1];
-    end if;
-    if reject_room < 0 then
+    select run_ids[1] as run_id, step_nos[1] as step_no, action = 'undo' as undoing, spreads, reject_limit - (
+        select count(*) from batchwork_private.rejects
+        where run_id = run_ids[1] and step_no = step_nos[1] and reject_limit is not null)::integer as reject_room
+    into lane from batchwork_private.held_claims where id = (claim >> 32)::integer and claim_id = claim;
+    if not found then
+        perform batchwork_private.refuse_stale_attempt();
+    elsif lane.reject_room < 0 then
         return;
-    elsif worker.spreads then
-        select position, chunk.records into first_position, records from batchwork_private.chunks chunk
-        where run_id = worker.run_ids[1] and step_no = worker.step_nos[1]
-            and finished = (worker.action = 'undo') and position > after_position
+    elsif lane.spreads then
+        select position, chunk.records, lane.reject_room into first_position, records, reject_room
+        from batchwork_private.chunks chunk
+        where run_id = lane.run_id and step_no = lane.step_no and finished = lane.undoing and position > after_position
         order by position limit 1
         for update skip locked;
     else
         -- The only lane skips nothing: a lock could only be a stale attempt's, which cannot commit.
-        select position, chunk.records into first_position, records from batchwork_private.chunks chunk
-        where run_id = worker.run_ids[1] and step_no = worker.step_nos[1]
-            and finished = (worker.action = 'undo') and position > after_position
-        order by position limit 1;
+        select position, chunk.records, lane.reject_room into first_position, records, reject_room
+        from batchwork_private.chunks chunk
+        where run_id = lane.run_id and step_no = lane.step_no and finished = lane.undoing and position > after_position
+        order by position limit 1
+        for update;
     end if;
 end $$;
 
@@ -54,39 +57,43 @@ create or replace function batchwork_private.write_off(
 ) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
-    worker batchwork_private.workers := batchwork_private.claim_holder(claim);
-    undoing boolean := worker.action = 'undo';
-    done bigint := 0;
+    lane record;
     chunk_size integer;
     taken text[];
 begin
-    if first_position is null then
-        with deleted as (
-            delete from batchwork_private.chunks
-            where run_id = worker.run_ids[1] and step_no = worker.step_nos[1] returning size
-        )
-        select coalesce(sum(size), 0) into done from deleted;
+    update batchwork_private.held_claims
+    set items_done = items_done
+            + greatest(0, processed - jsonb_array_length(rejected)) * case when action = 'undo' then -1 else 1 end,
+        warning = coalesce(warning, left(new_warning, 10000))
+    where id = (claim >> 32)::integer and claim_id = claim
+    returning run_ids[1] as run_id, step_nos[1] as step_no, action = 'undo' as undoing,
+        keeps_finished or action = 'undo' as keeps_records
+    into lane;
+    if not found then
+        perform batchwork_private.refuse_stale_attempt();
+    elsif first_position is null then
+        delete from batchwork_private.chunks where run_id = lane.run_id and step_no = lane.step_no;
     elsif processed > 0 then
         delete from batchwork_private.chunks
-        where run_id = worker.run_ids[1] and step_no = worker.step_nos[1]
-            and finished = undoing and position = first_position
-        returning size, case when processed < size or worker.keeps_finished or undoing then records end
+        where run_id = lane.run_id and step_no = lane.step_no and finished = lane.undoing and position = first_position
+        returning size, case when processed < size or lane.keeps_records then records end
         into chunk_size, taken;
         if not found then
             perform batchwork_private.fail('40001', 'another worker has taken over the chunk');
+        elsif taken is null and rejected = '[]' then
+            return;
         end if;
-        done := processed - jsonb_array_length(rejected);
     end if;
 
     if processed < chunk_size then
         -- What was slow or troublesome goes back in pieces, which other workers can share.
-        perform batchwork_private.store_chunks(worker.run_ids[1], worker.step_nos[1], undoing,
+        perform batchwork_private.store_chunks(lane.run_id, lane.step_no, lane.undoing,
             first_position + processed, taken[processed + 1:], greatest(processed, chunk_size / 16));
     end if;
-    if taken is not null and (worker.keeps_finished or undoing) then
+    if taken is not null and lane.keeps_records then
         -- Finished records are kept for undo, and undone ones for resume.
         insert into batchwork_private.chunks (run_id, step_no, finished, position, size, records)
-        select worker.run_ids[1], worker.step_nos[1], not undoing, min(place), count(*),
+        select lane.run_id, lane.step_no, not lane.undoing, min(place), count(*),
             array_agg(record order by place)
         from (
             select record, first_position + number - 1 as place, number - row_number() over () as stretch
@@ -97,39 +104,29 @@ begin
     end if;
     if rejected <> '[]' then
         insert into batchwork_private.rejects
-        select worker.run_ids[1], worker.step_nos[1], position, item, left(sqlstate, 5),
-            left(case when undoing then 'undo failed: ' else '' end || message, 10000),
-            case when processed > 0 and not undoing then record end
+        select lane.run_id, lane.step_no, position, item, left(sqlstate, 5),
+            left(case when lane.undoing then 'undo failed: ' else '' end || message, 10000),
+            case when processed > 0 and not lane.undoing then record end
         from jsonb_populate_recordset(null::batchwork_private.rejects, rejected);
-    end if;
-
-    update batchwork_private.workers
-    set items_done = items_done + case when undoing then -done else done end,
-        warning = coalesce(warning, left(new_warning, 10000))
-    where id = worker.id and claim_id = claim and revoked is null;
-    if not found then
-        perform batchwork_private.refuse_stale_attempt();
     end if;
 end $$;
 
 -- `rejected` is a list of {position, sqlstate, message}. Reading a record as JSON uses the item's
 -- types, so that part runs as the owner.
-create or replace function batchwork_private.finish_chunk(
+create or replace function batchwork_private.write_off_rejects(
     claim bigint, first_position bigint, processed integer, rejected jsonb, warning text
 ) returns void
 language plpgsql as $$
 begin
-    if rejected <> '[]' then
-        execute pg_catalog.format($query$
-            select pg_catalog.jsonb_agg(reject || pg_catalog.jsonb_build_object(
-                'record', stored.record, 'item', stored.record::%s))
-            from rows from (
-                pg_catalog.jsonb_array_elements($2),
-                batchwork_private.records_at($1, array(
-                    select (value ->> 'position')::bigint from pg_catalog.jsonb_array_elements($2)))
-            ) stored (reject, position, record)
-        $query$, pg_catalog.to_regtype('pg_temp.batchwork_item')) into rejected using claim, rejected;
-    end if;
+    execute pg_catalog.format($query$
+        select pg_catalog.jsonb_agg(reject || pg_catalog.jsonb_build_object(
+            'record', stored.record, 'item', stored.record::%s))
+        from rows from (
+            pg_catalog.jsonb_array_elements($2),
+            batchwork_private.records_at($1, array(
+                select (value ->> 'position')::bigint from pg_catalog.jsonb_array_elements($2)))
+        ) stored (reject, position, record)
+    $query$, pg_catalog.to_regtype('pg_temp.batchwork_item')) into rejected using claim, rejected;
     perform batchwork_private.write_off(claim, first_position, processed, rejected, warning);
 end $$;
 

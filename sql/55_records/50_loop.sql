@@ -26,37 +26,26 @@ begin
     if checking then
         code := code || ' set constraints all immediate; set constraints all deferred;';
     end if;
+    -- Runs records from a position on, and returns the position of the last that it ran.
     execute pg_catalog.format(
-        'create function pg_temp.batchwork_loop(batchwork_records text[], batchwork_until timestamptz) '
-        'returns void language plpgsql as %L',
+        'create function pg_temp.batchwork_loop(batchwork_records text[], batchwork_position bigint, '
+        'batchwork_until timestamptz) returns bigint language plpgsql as %L',
         batchwork_private.compile_program(pg_catalog.format($code$
+            batchwork_position := pg_catalog.setval('pg_temp.batchwork_position', batchwork_position, false);
             foreach batchwork_record in array batchwork_records loop
                 batchwork_position := pg_catalog.nextval('pg_temp.batchwork_position');
                 item := batchwork_record::pg_temp.batchwork_item;
                 %s
                 exit when pg_catalog.clock_timestamp() > batchwork_until;
-            end loop;$code$, code), task.params, task.param_types,
-            'item pg_temp.batchwork_item; batchwork_record text; batchwork_position bigint;'));
+            end loop;
+            return batchwork_position;$code$, code), task.params, task.param_types,
+            'item pg_temp.batchwork_item; batchwork_record text;'));
 end $$;
 
 -- The position of the record that the loop began last.
 create or replace function batchwork_private.loop_position() returns bigint
 language sql volatile
 return currval(to_regclass('pg_temp.batchwork_position'));
-
--- Runs records from a position on, and returns the position of the last that it ran.
-create or replace function batchwork_private.run_span(
-    records text[], first_position bigint, until timestamptz
-) returns bigint
-language plpgsql as $$
-declare
-    reached bigint := pg_catalog.setval(
-        pg_catalog.to_regclass('pg_temp.batchwork_position'), first_position, false);
-begin
-    execute pg_catalog.format('select %s($1, $2)', pg_catalog.to_regproc('pg_temp.batchwork_loop')) using records, until;
-    reached := batchwork_private.loop_position();
-    return reached;
-end $$;
 
 -- False for what is no record's fault: a conflict between workers, trouble on the server, and a
 -- body that is broken whatever the record.
@@ -82,49 +71,34 @@ create or replace function batchwork_private.run_chunk(
 )
 language plpgsql as $$
 declare
-    most_savepoints constant integer := 60;
-    short_span constant integer := 32;
     until timestamptz := pg_catalog.clock_timestamp() + interval '200 ms';
-    records text[];
-    reject_room integer;
+    chunk record := batchwork_private.take_chunk(claim, after_position);
     savepoints integer := 0;
-    span_end integer;
     failed_at integer;
     failure jsonb;
     context text;
     detail text;
     hint text;
 begin
-    select * into first_position, records, reject_room
-    from batchwork_private.take_chunk(claim, after_position);
-    most_records := least(most_records, pg_catalog.cardinality(records));
+    first_position := chunk.first_position;
     processed := 0;
     rejected := '[]';
-    if records is null then
+    if first_position is null then
         return;
     elsif not guarded then
-        processed := batchwork_private.run_span(records, first_position, 'infinity') - first_position + 1;
+        processed := pg_temp.batchwork_loop(chunk.records, first_position, 'infinity') - first_position + 1;
         return;
     end if;
 
+    most_records := least(most_records, pg_catalog.cardinality(chunk.records));
     loop
-        if failed_at = processed + 1 then
-            rejected := rejected || failure;
-            processed := failed_at;
-            failed_at := null;
-            reject_room := reject_room - 1;
-        end if;
-        exit when processed >= most_records or reject_room < 0 or savepoints >= most_savepoints
-            or processed > 0 and failed_at is null and pg_catalog.clock_timestamp() > until;
-        span_end := coalesce(failed_at - 1, least(processed + span, most_records));
-        savepoints := savepoints + 1;
         begin
-            processed := batchwork_private.run_span(
-                records[processed + 1 : span_end], first_position + processed,
+            processed := pg_temp.batchwork_loop(
+                chunk.records[processed + 1 : coalesce(failed_at - 1, least(processed + span, most_records))],
+                first_position + processed,
                 case when failed_at is null then until else 'infinity' end) - first_position + 1;
-            if processed < most_records then
-                raise info using errcode = 'BW100', message = 'kept';
-            end if;
+            exit when processed = most_records;
+            raise info using errcode = 'BW100', message = 'kept';
         exception when others or assert_failure then
             get stacked diagnostics
                 context = pg_exception_context, detail = pg_exception_detail, hint = pg_exception_hint;
@@ -137,7 +111,16 @@ begin
                 'position', first_position + failed_at - 1, 'sqlstate', sqlstate, 'message', sqlerrm,
                 'detail', nullif(detail, ''), 'hint', nullif(hint, ''),
                 'context', case when rejected = '[]' then context end);
-            span := short_span;
+            span := 32;
         end;
+        if failed_at = processed + 1 then
+            rejected := rejected || failure;
+            processed := failed_at;
+            failed_at := null;
+            chunk.reject_room := chunk.reject_room - 1;
+        end if;
+        savepoints := savepoints + 1;
+        exit when processed >= most_records or chunk.reject_room < 0 or savepoints >= 60
+            or processed > 0 and failed_at is null and pg_catalog.clock_timestamp() > until;
     end loop;
 end $$;

@@ -7,17 +7,20 @@ language sql as $$
         'Its run was canceled, timed out or handed to another worker.')
 $$;
 
+-- The claims that this backend may work on.
+create or replace view batchwork_private.held_claims as
+select * from batchwork_private.workers holder
+where revoked is null and exists (
+    select from batchwork_private.sessions session
+    where worker_id = holder.id and session.owner_id = holder.owner_id and session.backend_pid = pg_backend_pid()
+        and session.backend_role = batchwork_private.role_oid(session_user));
+
 create or replace function batchwork_private.claim_holder(claim bigint) returns batchwork_private.workers
 language plpgsql stable as $$
 declare
     worker batchwork_private.workers;
 begin
-    select holder.* into worker
-    from batchwork_private.sessions session
-    join batchwork_private.workers holder on holder.id = session.worker_id
-    where holder.id = (claim >> 32)::integer and session.backend_pid = pg_backend_pid()
-        and session.backend_role = batchwork_private.role_oid(session_user)
-        and holder.owner_id = session.owner_id and holder.claim_id = claim and holder.revoked is null;
+    select * into worker from batchwork_private.held_claims where id = (claim >> 32)::integer and claim_id = claim;
     if not found then
         perform batchwork_private.refuse_stale_attempt();
     end if;
@@ -130,11 +133,8 @@ comment on function batchwork.due_at is 'Inside a body, at any depth: when its r
 -- The fence for a commit in the middle of a step.
 create or replace function batchwork_private.hold_claim(claim bigint) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-declare
-    worker batchwork_private.workers := batchwork_private.claim_holder(claim);
 begin
-    perform from batchwork_private.workers
-    where id = worker.id and claim_id = claim and revoked is null for share;
+    perform from batchwork_private.held_claims where id = (claim >> 32)::integer and claim_id = claim for share;
     if not found then
         perform batchwork_private.refuse_stale_attempt();
     end if;

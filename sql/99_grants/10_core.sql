@@ -39,8 +39,8 @@ grant execute on function
     batchwork_private.perform_task, batchwork_private.compute_defaults, batchwork_private.execute_sql,
     batchwork_private.execute_check, batchwork_private.execute_wait,
     batchwork_private.describe_columns, batchwork_private.item_columns, batchwork_private.list_records,
-    batchwork_private.prepare_records, batchwork_private.loop_position, batchwork_private.run_span,
-    batchwork_private.blames_record, batchwork_private.run_chunk, batchwork_private.finish_chunk
+    batchwork_private.prepare_records, batchwork_private.loop_position,
+    batchwork_private.blames_record, batchwork_private.run_chunk, batchwork_private.write_off_rejects
 to public;
 
 -- Definer functions that take proof of the caller, and check its rights.

@@ -27,6 +27,11 @@ where p.pronamespace in ('batchwork'::regnamespace, 'batchwork_private'::regname
 order by 1, 2, 3
 """
 
+# What prepare_records makes in each session that works on a batch.
+SESSION_OBJECTS = (
+    "create function pg_temp.batchwork_loop(text[], bigint, timestamptz) returns bigint return $2"
+)
+
 # The installer leaves their bodies unchecked. This raises on the first that is wrong.
 VALIDATE_SQL_FUNCTIONS = """
 select fmgr_sql_validator(p.oid)
@@ -44,6 +49,7 @@ def findings(server):
             install(scratch)
             with psycopg.connect(scratch) as db:
                 db.execute("create extension plpgsql_check schema public")
+                db.execute(SESSION_OBJECTS)
                 db.execute(VALIDATE_SQL_FUNCTIONS)
                 return db.execute(FINDINGS).fetchall()
         finally:

@@ -25,6 +25,10 @@ class Chunk:
     processed: int
     rejected: list[dict[str, Any]] = field(default_factory=list)
 
+    @property
+    def last(self) -> int:
+        return self.first + self.processed - 1
+
     def reject(self, position: int, error: BaseException, *, with_traceback: bool) -> None:
         notes = error_notes(error, with_traceback=with_traceback and not self.rejected)
         self.rejected.append({"position": position, **notes})
@@ -58,7 +62,8 @@ class Lane:
         self._batch = attempt.claim.batch
         self._make_records = make_records
         self._begin = attempt.start_transaction + "; "
-        self._conflicts = 0
+        self._most: int = self._batch["most_records"]
+        self._after = self._conflicts = 0
         self._next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
 
     def run(self) -> None:
@@ -79,31 +84,49 @@ class Lane:
 
     def _run_chunk_by_chunk(self) -> None:
         records = self._prepare()
-        after, most = 0, self._batch["most_records"]
-        while not self._attempt.worker.stopping and not (
-            self._is_time_to_look() and not self._attempt.keeps_lane()
-        ):
+        while not self._attempt.worker.stopping:
             try:
                 try:
-                    chunk = records.run_chunk(self._begin, after, most, guarded=True)
-                    if chunk is None:
-                        self._roll_back()
+                    if not self._run_until_next_look(records):
                         return
-                    self._commit(chunk, chunk.first)
                 except ChunkFailed as failure:
                     self._roll_back()
-                    chunk = failure.chunk
-                    if chunk.processed > 1:  # smaller chunks will find the bad record
-                        most = chunk.processed // 2
-                        continue
-                    self._commit_reject(failure, processed=1)
+                    if failure.chunk.processed > 1:  # smaller chunks will find the bad record
+                        self._most = failure.chunk.processed // 2
+                    else:
+                        self._commit_reject(failure, processed=1)
             except (errors.DeadlockDetected, errors.SerializationFailure) as conflict:
                 self._back_off(conflict)
-                most = max(1, most // 2)
-                continue
+                self._most = max(1, self._most // 2)
+            if self._is_time_to_look() and not self._attempt.keeps_lane():
+                return
+
+    def _run_until_next_look(self, records: Records) -> bool:
+        """False if no chunk is left. A quiet chunk's commit travels with the call for the next."""
+        chunk = records.run_chunk(self._begin, self._after, self._most, guarded=True)
+        while chunk:
+            if not self._conflicts:
+                self._most = min(self._most * 2, self._batch["most_records"])
+            if (
+                chunk.rejected
+                or self._session.notices.has_uncommitted
+                or self._attempt.worker.stopping
+                or time.monotonic() >= self._next_look
+            ):
+                self._commit(chunk, chunk.first)
+                self._after, self._conflicts = chunk.last, 0
+                return True
+            # Should the call fail, this chunk may or may not be done: the next look tells.
+            self._after = chunk.first - 1
+            script = f"{self._write_off(chunk, chunk.first)}; commit; {self._begin}"
+            try:
+                chunk = records.run_chunk(script, chunk.last, self._most, guarded=True)
+            except psycopg.Error as error:
+                self._blame_commit(chunk, error)
+                raise
             self._conflicts = 0
-            after = chunk.first + chunk.processed - 1
-            most = min(most * 2, self._batch["most_records"])
+        self._roll_back()
+        return False
 
     def _run_in_one_transaction(self) -> None:
         records = self._prepare()
@@ -121,7 +144,7 @@ class Lane:
     def _run_all(self, records: Records) -> int:
         begin, after, done = self._begin, 0, 0
         while chunk := records.run_chunk(begin, after, self._batch["most_records"], guarded=False):
-            begin, after, done = "", chunk.first + chunk.processed - 1, done + chunk.processed
+            begin, after, done = "", chunk.last, done + chunk.processed
             if self._is_time_to_look():
                 self._attempt.report_progress(uncommitted=done)
         return done
@@ -139,21 +162,27 @@ class Lane:
             self._roll_back()
         raise failure.error
 
-    def _commit(self, chunk: Chunk, first: int | None, begin: str = "") -> None:
-        session, notices = self._session, self._session.notices
-        rejected = session.literal(to_json(chunk.rejected)) if chunk.rejected else "'[]'"
-        try:
-            session.send(
-                f"{begin}select batchwork_private.finish_chunk({self._attempt.claim.id},"
-                f" {first or 'null'}, {chunk.processed}, {rejected},"
-                f" {session.literal(notices.warning)}); commit"
-            )
-        except psycopg.Error as error:
-            # An error that leaves no transaction open came from COMMIT: a deferred constraint.
-            if session.in_transaction or is_conflict(error):
-                raise
+    def _write_off(self, chunk: Chunk, first: int | None) -> str:
+        session = self._session
+        names = f"{self._attempt.claim.id}, {first or 'null'}, {chunk.processed}"
+        warning = session.literal(session.notices.warning)
+        if not chunk.rejected:
+            return f"select batchwork_private.write_off({names}, '[]', {warning})"
+        rejected = session.literal(to_json(chunk.rejected))
+        return f"select batchwork_private.write_off_rejects({names}, {rejected}, {warning})"
+
+    def _blame_commit(self, chunk: Chunk, error: psycopg.Error) -> None:
+        """An error that leaves no transaction open came from COMMIT: a deferred constraint."""
+        if not self._session.in_transaction and not is_conflict(error):
             raise ChunkFailed(chunk, error) from error
-        notices.commit()
+
+    def _commit(self, chunk: Chunk, first: int | None, begin: str = "") -> None:
+        try:
+            self._session.send(f"{begin}{self._write_off(chunk, first)}; commit")
+        except psycopg.Error as error:
+            self._blame_commit(chunk, error)
+            raise
+        self._session.notices.commit()
         if chunk.rejected and not self._attempt.notes:
             self._attempt.notes = chunk.rejected[0] | {"message": None}
 

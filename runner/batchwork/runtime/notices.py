@@ -34,6 +34,10 @@ class Notices:
         if len(self.lines) < MOST_LINES:
             self.lines.append(f"{severity}: {text}")
 
+    @property
+    def has_uncommitted(self) -> bool:
+        return self._committed != (len(self.lines), self.warning)
+
     def keep(self) -> None:
         self._kept = (len(self.lines), self.warning)
 

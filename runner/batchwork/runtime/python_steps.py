@@ -146,6 +146,8 @@ class PythonRecords:
             except (Exception, SystemExit) as error:
                 if self._is_no_fault_of_the_record(error):
                     raise
+                if not session.in_transaction:
+                    raise TransactionEnded from error
                 if db.prelude is None:
                     session.send("rollback to batchwork")
                 session.notices.drop_unkept()
