@@ -36,19 +36,28 @@ def locate(url: str | None, *, create: bool = False) -> str:
 
 
 def connect(conninfo: str, *, autocommit: bool = True) -> Connection:
-    return connect_with(psycopg.Connection, conninfo, autocommit=autocommit)
+    """Prepares no statements, which a pooler in transaction mode would mix up."""
+    db = connect_with(psycopg.Connection, conninfo, autocommit=autocommit)
+    db.prepare_threshold = None
+    return db
 
 
 def connect_with(
     connection_class: type[AnyConnection], conninfo: str, *, autocommit: bool = True
 ) -> AnyConnection:
     settings: dict[str, Any] = {"client_encoding": "utf8"}
-    if "connect_timeout" not in _parse(conninfo) and "PGCONNECT_TIMEOUT" not in os.environ:
+    given = _parse(conninfo)
+    if "connect_timeout" not in given and "PGCONNECT_TIMEOUT" not in os.environ:
         settings["connect_timeout"] = CONNECT_TIMEOUT_SECONDS
+    hosts = given.get("host") or given.get("hostaddr") or os.environ.get("PGHOST", "")
+    if "," in hosts and not given.get(
+        "target_session_attrs", os.environ.get("PGTARGETSESSIONATTRS")
+    ):
+        settings["target_session_attrs"] = "primary"
     try:
         return connection_class.connect(conninfo, autocommit=autocommit, **settings)
     except psycopg.errors.ConnectionTimeout as error:
-        host = _parse(conninfo).get("host") or os.environ.get("PGHOST") or "the server"
+        host = hosts or "the server"
         raise BatchworkError(
             f"cannot connect to the database: no answer from {host} ({describe(error)})"
         ) from error

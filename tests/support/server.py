@@ -14,6 +14,7 @@ import psycopg
 
 from batchwork.embedded import DEFAULT_VERSION, programs
 from batchwork.embedded.cluster import Cluster
+from support.database import wait_for
 
 VERSION = int(os.environ.get("BATCHWORK_TEST_POSTGRES") or DEFAULT_VERSION)
 DOWNLOADS = platformdirs.user_cache_path("batchwork-tests")
@@ -98,7 +99,7 @@ class Server:
 
     @contextlib.contextmanager
     def standby(self):
-        """A streaming replica. `select pg_promote()` on it makes it a primary."""
+        """A streaming replica."""
         with _unstarted_server(self.bin, self.password) as standby:
             standby.cluster.folder.mkdir(mode=0o700)
             options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
@@ -108,6 +109,18 @@ class Server:
             )
             standby.start()
             yield standby
+
+    def wait_for_standby(self):
+        """Makes the standby synchronous."""
+        with psycopg.connect(self.url, autocommit=True) as superuser:
+            superuser.execute("alter system set synchronous_standby_names = '*'")
+            superuser.execute("select pg_reload_conf()")
+            query = "select from pg_stat_replication where sync_state = 'sync'"
+            wait_for(lambda: superuser.execute(query).rowcount)
+
+    def promote(self):
+        with psycopg.connect(self.url, autocommit=True) as superuser:
+            superuser.execute("select pg_promote()")
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from batchwork import database
@@ -36,7 +37,7 @@ def with_defaults(conninfo: str) -> str:
 class Control:
     def __init__(self, conninfo: str, channel: str) -> None:
         self.conninfo = with_defaults(conninfo)
-        self.db = database.connect(self.conninfo)
+        self.db = database.connect_with(psycopg.Connection, self.conninfo)
         self.raw(f"{SETTINGS}; listen {channel}")
         self._heard: set[str] = set()
         self.db.add_notify_handler(lambda notify: self._heard.add(notify.payload))
