@@ -31,7 +31,8 @@ def upgrade() -> None:
         on_overlap text not null default 'wait',
         last_due_at timestamptz,
         constraint params_are_a_json_object_of_at_most_1_mb
-            check (jsonb_typeof(params) = 'object' and pg_column_size(params) <= 1048576),
+            -- The || unpacks a compressed value, which would pass here and then fail a restore.
+            check (jsonb_typeof(params) = 'object' and pg_column_size(params || '{}') <= 1048576),
         constraint on_holiday_is_skip_previous_or_next
             check (on_holiday = any('{skip,previous,next}')),
         constraint on_missed_is_once_skip_or_all check (on_missed = any('{once,skip,all}')),
