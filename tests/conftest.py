@@ -9,6 +9,7 @@ from psycopg.conninfo import make_conninfo
 from batchwork.install import install
 from support.billing import make_marks
 from support.database import Database
+from support.outside import MailServer, web_server
 from support.server import bin_folder, postgres_server, throwaway_server
 
 
@@ -74,6 +75,20 @@ def private_db(private_server, tmp_path):
     with database:
         install(database.url)
         yield database
+
+
+@pytest.fixture
+def smtp():
+    server = MailServer()
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def web():
+    with web_server() as server:
+        yield server
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ declare
     body record;
     fresh batchwork_private.compiled;
     computes_defaults boolean;
+    detail text := null;
 begin
     select * into process from batchwork.processes where path = wanted_path;
     if not found then
@@ -45,17 +46,22 @@ begin
     fresh.code := body.code;
     fresh.isolation := body.isolation;
     fresh.outside_transaction := coalesce(body.outside_transaction, false);
+    if to_regproc(format('batchwork_private.need_of_%s', process.kind)) is not null then
+        execute format('select batchwork_private.%I($1)', 'need_of_' || process.kind) into detail using process;
+    end if;
     -- '*' is any worker: a step that will only be skipped must not wait for its queue.
     fresh.needs := case
         when not process.enabled then '*'
         when executor <> 'runner' then batchwork_private.need(process.queue, 'sql')
         else batchwork_private.need(process.queue, process.kind,
-            case when process.kind = 'python' then process.body end)
+            case when process.kind = 'python' then process.body else detail end)
     end;
     -- A plain step has one action, is safe to hand back, and so can share a claim with others.
     fresh.plain := process.kind in ('sql', 'python') and process.enabled and not computes_defaults
         and process.body is not null and not process.validate_first and num_nonnulls(
-            process.items, process.only_if, process.timeout, process.lock_name, body.isolation) = 0;
+            process.items, process.only_if, process.timeout, process.lock_name, body.isolation) = 0
+        and process.notify_when = 'never'
+        and not exists (select from batchwork.process_reports where path = process.path);
 
     insert into batchwork_private.compiled select fresh.*
     on conflict (process_id) do update
@@ -75,7 +81,7 @@ end $$;
 
 create or replace trigger recompile
 after insert or update of path, kind, body, items, only_if, timeout, queue, enabled, lock_name,
-    validate_first on batchwork.processes
+    validate_first, options, notify_when on batchwork.processes
 for each row when (not batchwork_private.in_maintenance()) execute function batchwork_private.recompile();
 
 create or replace trigger recompile after insert or update or delete on batchwork.process_parameters

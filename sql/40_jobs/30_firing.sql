@@ -8,6 +8,7 @@ language plpgsql as $$
 declare
     moment timestamptz := batchwork_private.clock();
     last_run_id bigint;
+    dropped bigint[];
 begin
     with created as (
         insert into batchwork_private.steps (
@@ -28,9 +29,13 @@ begin
         join batchwork_private.roles role on role.name = (job).owner
         left join batchwork.processes process on process.path = (job).job_name
         left join batchwork_private.compiled on compiled.process_id = process.id
-        returning run_id
+        returning run_id, status
     )
-    select max(run_id) into last_run_id from created;
+    select max(run_id), array_agg(run_id) filter (where status = 'skipped') into last_run_id, dropped
+    from created;
+    if dropped is not null then
+        perform batchwork_private.announce_dropped(dropped);
+    end if;
     if last_run_id is not null then
         perform batchwork_private.wake('batchwork_work');
     end if;

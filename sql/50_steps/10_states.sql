@@ -106,6 +106,7 @@ begin
         claim_id = null, action = null, stopping = null, outcome = null
     where run_id = step.run_id and step_no = step.step_no
     returning * into step;
+    perform batchwork_private.announce_end(step.run_id, step.step_no);
     perform batchwork_private.after_end(step);
 end $$;
 

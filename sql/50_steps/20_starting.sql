@@ -76,7 +76,10 @@ declare
     moment timestamptz := batchwork_private.clock();
 begin
     select * into process from batchwork.processes where id = step.process_id;
-    if step.done and step.step_no = 0 then
+    if step.step_no < 0 then
+        perform batchwork_private.start_report(step);
+        return;
+    elsif step.done and step.step_no = 0 then
         perform batchwork_private.end_step(step, 'finished', 'success', 'nothing was left to do');
         return;
     elsif step.done or not process.enabled then

@@ -83,7 +83,9 @@ begin
     where process.id = step.process_id;
     task := (step.run_id, step.step_no, step.action, found_row.process, found_row.code,
         found_row.outside_transaction, step.params, coalesce(step.param_types, '{}'));
-    if (task.process).editors is distinct from '{}' then
+    if step.step_no < 0 then  -- renders a report, and has no process
+        return task;
+    elsif (task.process).editors is distinct from '{}' then
         perform batchwork_private.require_approved(step, task.process);
     end if;
     if step.action = 'undo' and step.kind = 'sql' then
@@ -192,6 +194,9 @@ begin
     end if;
     if worker.action in ('plain', 'execute') and not told ?| '{error,again}' then
         if batchwork_private.complete_steps(claim, array[of_run], array[number], told) = 1 then
+            if worker.action = 'execute' then
+                perform batchwork_private.announce_end(of_run, number);
+            end if;
             return;
         end if;
     else

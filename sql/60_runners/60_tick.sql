@@ -68,6 +68,7 @@ begin
         more := batchwork_private.wake_sleepers(moment) or more;
         fire_again_in := batchwork_private.fire_due_jobs(moment);
     end if;
+    more := batchwork_private.announce_late(moment) or more;
     if more or fire_again_in = '0' then
         return 0;
     end if;
@@ -75,6 +76,7 @@ begin
         moment + coalesce(runner.poll_interval, settings.poll_interval), moment + fire_again_in,
         (select min(next_at) from batchwork.scheduled_jobs where next_at > moment),
         (select min(wake_at) from batchwork_private.steps where wake_at > moment),
+        (select min(alert_at) from batchwork_private.steps where alert_at > moment),
         (select min(deadline) from batchwork_private.steps where deadline > moment)
     ) - batchwork_private.clock()));
 end $$;

@@ -56,6 +56,7 @@ language sql stable as $$
                 when 'sql' then ''
                 when 'python' then format(' and has imported handler "%s"', substring(need from '^[^/]*/[^/]*/(.*)'))
                 else format(' and is set up for kind %s', split_part(need, '/', 2))
+                    || coalesce(' with "' || substring(need from '^[^/]*/[^/]*/(.*)') || '"', '')
             end
         else (
             select case when count(*) = count(message) then min(message) end

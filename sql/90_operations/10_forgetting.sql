@@ -12,6 +12,7 @@ begin
     delete from batchwork_private.batches where run_id = any(run_ids);
     delete from batchwork_private.chunks where run_id = any(run_ids);
     delete from batchwork_private.held_locks where run_id = any(run_ids);
+    perform batchwork_private.forget_notifications(run_ids);
     with deleted as (
         delete from batchwork_private.steps where run_id = any(run_ids) returning resumed_from
     )

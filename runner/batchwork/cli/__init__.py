@@ -14,6 +14,7 @@ COMMANDS = {
     "install": "setup:install",
     "run": "run:run",
     "submit": "submit:submit",
+    "report": "report:report",
     "holidays": "holidays:holidays",
     "psql": "setup:psql",
     "stop": "setup:stop",

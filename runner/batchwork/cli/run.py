@@ -7,6 +7,7 @@ import click
 
 from batchwork import database
 from batchwork.cli.options import db_option
+from batchwork.cli.outside import named_values
 from batchwork.tools import Tools
 
 
@@ -52,6 +53,15 @@ from batchwork.tools import Tools
     help="The folder that file kinds read and write. Nothing outside it is touched.",
 )
 @click.option("--allow-commands", is_flag=True, help="Serve processes of kind command.")
+@click.option(
+    "--smtp",
+    envvar="BATCHWORK_SMTP",
+    metavar="URL",
+    help="The mail server, as smtp://USER:PASSWORD@HOST:PORT?from=ADDRESS. Or set BATCHWORK_SMTP.",
+)
+@named_values("channel", "URL", "An Apprise URL that contacts can name.")
+@named_values("source", "URL", "A SQLAlchemy URL that extracts can name.")
+@named_values("secret", "VALUE", "What {secret.NAME} stands for in http and command options.")
 def run(
     db: str | None,
     interval: int | None,
@@ -62,6 +72,10 @@ def run(
     grace: float,
     files: Path | None,
     allow_commands: bool,
+    smtp: str | None,
+    channels: dict[str, str],
+    sources: dict[str, str],
+    secrets: dict[str, str],
 ) -> None:
     """Fire due jobs and run them, until stopped."""
     from batchwork.runtime.settings import RunnerSettings
@@ -77,6 +91,6 @@ def run(
         interval_ms=interval,
         grace_seconds=grace,
         drain=drain,
-        tools=Tools(files=files, allow_commands=allow_commands),
+        tools=Tools(files, allow_commands, smtp, channels, sources, secrets),
     )
     Supervisor(settings).run()

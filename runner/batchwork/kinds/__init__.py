@@ -8,6 +8,7 @@ imported inside `execute`.
 
 import importlib
 import pkgutil
+from collections.abc import Iterable
 from typing import Protocol, cast
 
 from batchwork.task import Task
@@ -26,4 +27,14 @@ def served_with(tools: Tools) -> dict[str, Kind]:
         module.name.rstrip("_"): cast(Kind, importlib.import_module(f"{__name__}.{module.name}"))
         for module in pkgutil.iter_modules(__path__)
     }
-    return {name: kind for name, kind in kinds.items() if kind.available(tools)}
+    return {
+        need: kind
+        for name, kind in kinds.items()
+        if kind.available(tools)
+        for need in (name, *(f"{name}/{offer}" for offer in _offers(kind, tools)))
+    }
+
+
+def _offers(kind: Kind, tools: Tools) -> Iterable[str]:
+    """A kind whose steps each need something by name (need_of_<kind> in SQL) also has `offers`."""
+    return kind.offers(tools) if hasattr(kind, "offers") else ()

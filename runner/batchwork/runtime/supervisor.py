@@ -15,6 +15,7 @@ from psycopg import errors
 
 from batchwork import kinds, schema
 from batchwork.errors import BatchworkError, describe
+from batchwork.notify.couriers import Couriers
 from batchwork.runtime import backends
 from batchwork.runtime.children import CANNOT_IMPORT, WorkerProcess, signal_pipe
 from batchwork.runtime.control import Control
@@ -41,6 +42,7 @@ class Supervisor:
         self._unreported: list[tuple[WorkerProcess, str]] = []
         self._numbers = itertools.count(1)
         self._lifeline = os.pipe()
+        self._couriers = Couriers(settings, self._lifeline)
         self._signals, self._doorbell = signal_pipe()
         self._stop_by: float | None = None
         self._fatal: BatchworkError | None = None
@@ -117,10 +119,13 @@ class Supervisor:
             self._spawn_workers()
             if time.monotonic() >= self._next_tick:
                 self._tick()
-            if self._settings.drain and self._call("is_drained", self._settings.workers):
+            if self._settings.drain and self._is_drained():
                 self._stop()
         self._wait()
         return False
+
+    def _is_drained(self) -> bool:
+        return self._call("is_drained", self._settings.workers) and not self._call("has_messages")
 
     def _wait(self) -> None:
         now = time.monotonic()
@@ -188,6 +193,7 @@ class Supervisor:
 
     def _spawn_workers(self) -> None:
         assert self._id is not None
+        self._couriers.keep_alive(self._id, self._control)
         while len(self._workers) < self._settings.workers and time.monotonic() >= self._next_spawn:
             self._workers.append(
                 WorkerProcess(
@@ -209,6 +215,7 @@ class Supervisor:
         return cause
 
     def _kill_workers(self) -> None:
+        self._couriers.kill()
         for worker in list(self._workers):
             self._bury(worker)
 
@@ -237,6 +244,8 @@ class Supervisor:
             self._call("revoke_runner")
             for worker in self._workers:
                 worker.interrupt()
+        if not self._couriers.have_stopped() and time.monotonic() < self._stop_by:
+            return False
         return not self._workers and not self._unreported and self._call("retire_runner")
 
     def _is_finished(self) -> bool:

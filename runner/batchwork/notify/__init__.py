@@ -1,0 +1,1 @@
+"""Delivering the notifications that the database has queued."""

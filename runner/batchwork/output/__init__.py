@@ -1,0 +1,1 @@
+"""Writing a query's rows to a file, as they arrive."""

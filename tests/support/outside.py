@@ -1,0 +1,103 @@
+"""A mail server and a web server on loopback, which keep what they are sent."""
+
+import contextlib
+import email
+import email.policy
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+from aiosmtpd.controller import Controller
+
+
+def unused_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class MailServer:
+    """`refusals` maps an address to a reply. While `stalls`, no message is ever accepted."""
+
+    def __init__(self):
+        self.port = unused_port()
+        self.url = f"smtp://127.0.0.1:{self.port}"
+        self.messages = []
+        self.stalled = []
+        self.stalls = False
+        self.refusals = {}
+        self._controller = None
+
+    def start(self, **options):
+        self._controller = Controller(self, hostname="127.0.0.1", port=self.port, **options)
+        self._controller.start()
+
+    def stop(self):
+        if self._controller:
+            self._controller.stop()
+            self._controller = None
+
+    def received(self):
+        return sorted((mail["To"], mail["Subject"]) for mail in self.messages)
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        envelope.rcpt_tos.append(address)
+        return self.refusals.get(address, "250 OK")
+
+    async def handle_DATA(self, server, session, envelope):
+        mail = email.message_from_bytes(envelope.content, policy=email.policy.default)
+        if self.stalls:
+            self.stalled.append(mail)
+            await server.loop.create_future()
+        self.messages.append(mail)
+        return "250 OK"
+
+
+def text_of(mail):
+    return mail.get_body().get_content()
+
+
+def files_of(mail):
+    return {part.get_filename(): part.get_payload(decode=True) for part in mail.iter_attachments()}
+
+
+@contextlib.contextmanager
+def web_server():
+    """/status/N answers with N, /hang never, /drip a byte at a time. Others echo the request."""
+    requests, closing = [], threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+            requests.append(
+                SimpleNamespace(
+                    method=self.command, path=self.path, headers=self.headers, body=body
+                )
+            )
+            if self.path == "/hang":
+                closing.wait()
+                return
+            code = int(self.path[8:11]) if self.path.startswith("/status/") else server.code
+            self.send_response(code)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            with contextlib.suppress(OSError):
+                while self.path == "/drip" and not closing.wait(0.05):
+                    self.wfile.write(b".")
+                self.wfile.write(f"{self.path}\n{self.headers}{body}".encode())
+
+        do_GET = do_POST = do_PUT = do_DELETE = answer
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.code = requests, 200
+        server.host = f"127.0.0.1:{server.server_port}"
+        server.url = f"http://{server.host}"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield server
+        finally:
+            closing.set()
+            server.shutdown()
