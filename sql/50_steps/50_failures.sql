@@ -80,7 +80,7 @@ begin
         return;
     end if;
     -- A stop that comes after the last record has committed changes nothing.
-    if step.action = 'records' and batchwork_private.end_batch_if_complete(step) then
+    if step.action is not distinct from 'records' and batchwork_private.end_batch_if_complete(step) then
         return;
     elsif step.stopping = 'failed' and step.action is distinct from 'undo'
         and batchwork_private.retry(step)
