@@ -9,7 +9,9 @@ from pathlib import Path
 from urllib.parse import quote, quote_plus, unquote
 
 HIDDEN = "[hidden]"
-PASSWORD_IN_URL = re.compile(r"://[^:/]*:(.+)@|(?:password|pass|pwd|token)=([^&;]+)", re.IGNORECASE)
+PASSWORD_IN_URL = re.compile(
+    r"://[^:/]*:([^@]+(?:@[^@/?]*)*)@|(?:password|pass|pwd|token)=([^&;]+)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, repr=False)

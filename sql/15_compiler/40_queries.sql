@@ -10,19 +10,20 @@ language sql immutable set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- The query as one that COPY takes and that sees `param`, for the rest of this transaction.
-create or replace function batchwork_private.bound_query(query text, params jsonb, param_types jsonb)
+create or replace function batchwork_private.bound_query(given text, params jsonb, param_types jsonb)
 returns text
 language plpgsql as $$
+declare
+    wanted text := batchwork_private.single_query(given, 'the query');
 begin
-    query := batchwork_private.single_query(query, 'the query');
-    if query !~* '\mparam\M' then
-        return query;
+    if wanted !~* '\mparam\M' then
+        return wanted;
     end if;
     -- Only PL/pgSQL refuses a name that could mean both a parameter and a column.
     perform batchwork_private.run_code(
-        pg_catalog.format('perform from (%s) batchwork_row limit 0;', query), params, param_types);
+        pg_catalog.format('perform from (%s) batchwork_row limit 0;', wanted), params, param_types);
     return pg_catalog.format(
         'select batchwork_row.* from pg_catalog.jsonb_to_record('
         'pg_catalog.current_setting(''batchwork.params'')::pg_catalog.jsonb) param (%s), lateral (%s) batchwork_row',
-        batchwork_private.param_columns(params, param_types), query);
+        batchwork_private.param_columns(params, param_types), wanted);
 end $$;

@@ -46,8 +46,9 @@ begin
         select head.id from unnest(wanted_routes) wanted, lateral (
             select id, tries from batchwork_private.outbox candidate
             where route = wanted and try_at is not null and batchwork_private.is_due(candidate, runner, moment)
-                and not exists (
-                    select from batchwork_private.runners where id = taken_by and id <> of_runner and not lost)
+                -- Not a join, which would not be done again for a row that has just been taken.
+                and coalesce(taken_by, of_runner) <> all(array(
+                    select id from batchwork_private.runners where id <> of_runner and not lost))
             order by tries, id limit 1
             for no key update skip locked
         ) head

@@ -83,7 +83,8 @@ class MailServer:
         mail["Date"] = formatdate(localtime=True)
         mail["Message-ID"] = f"<{message.key}@{parseaddr(self._sender)[1].rpartition('@')[2]}>"
         mail["Auto-Submitted"] = "auto-generated"
-        mail.set_content(message.body)
+        # smtplib would put ">" before a line that it can see starts with "From ".
+        mail.set_content(message.body, cte="base64" if "From " in message.body else None)
         for name, content in message.files.items():
             kind, subtype = (mimetypes.guess_type(name)[0] or "application/octet-stream").split("/")
             charset = {"charset": "utf-8"} if kind == "text" else {}
