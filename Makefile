@@ -4,7 +4,7 @@ WORKERS ?= auto
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint lint-sql constraints
+.PHONY: demo test lint lint-sql bench constraints
 
 demo: $(VENV)/has-batchwork
 	$(BIN)/batchwork demo
@@ -20,6 +20,10 @@ lint: $(VENV)/has-tools
 # Needs the extension plpgsql_check: see docs/install.md.
 lint-sql: $(VENV)/has-tools
 	PYTHONPATH=tests $(BIN)/python tests/lint/check_plpgsql.py
+
+# Needs Debian's postgresql-15 and postgresql-15-cron: see docs/performance.md.
+bench: $(VENV)/has-tools
+	PYTHONPATH=tests $(BIN)/python -m bench.compare $(ARGS)
 
 # Pins today's newest versions of everything that pyproject.toml asks for.
 constraints:

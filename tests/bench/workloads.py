@@ -8,11 +8,11 @@ import threading
 import time
 from pathlib import Path
 
-import psutil
 import psycopg
 from psycopg.conninfo import make_conninfo
 
 from batchwork.install import install
+from batchwork.runtime.control import Control
 from support.database import Database
 from support.server import DEBIAN_BIN, throwaway_server
 
@@ -114,6 +114,21 @@ def bill_run(
         if report is not None:
             report["memory_mb"] = memory_mb(started[0])
         return count / seconds
+
+
+def small_batch(bench, count, runs=20):
+    """Median milliseconds from submit to finished."""
+    with bench.database() as db:
+        make_accounts(db, count)
+        db.define("bill_run", BILL, items="select id from accounts", transaction_type="async")
+        start_runners(db)
+        for _ in range(runs):
+            assert db.wait_for_end(db.submit("bill_run")).items_done == count
+            db.execute("delete from bills")
+        return db.value(
+            "select percentile_cont(0.5) within group (order by extract(epoch from finished_at - due_at)) * 1000"
+            " from batchwork.task_log"
+        )
 
 
 def many_jobs(
@@ -228,8 +243,6 @@ def between_polls(bench, count=20):
 def idle_tick(bench, future_jobs):
     """Median milliseconds of a tick that finds nothing due."""
     with bench.database() as db:
-        from batchwork.runtime.control import Control
-
         db.define("p", "select 1")
         db.execute(
             "insert into batchwork.scheduled_jobs (job_name, fired_at)"
@@ -247,20 +260,22 @@ def idle_tick(bench, future_jobs):
         return statistics.median(times) * 1000
 
 
-def idle_runner(bench, seconds=20):
-    """Percent of a core that an idle runner of four workers takes, its backends too; and its MB."""
+def idle_cpu(bench, seconds=20):
+    """Percent of a core that an idle runner of four workers takes, with its backends."""
     with bench.database() as db:
         (runner,) = start_runners(db, workers=4)
         time.sleep(3)
         pids = db.column("select pid from pg_stat_activity where application_name = 'batchwork'")
-        processes = [*runner.family(), *map(psutil.Process, pids)]
+        pids += [process.pid for process in runner.family()]
 
-        def used():
-            return (
-                sum(int(Path(f"/proc/{p.pid}/schedstat").read_text().split()[0]) for p in processes)
-                / 1e9
-            )
+        def nanoseconds():
+            return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids)
 
-        before = used()
+        before = nanoseconds()
         time.sleep(seconds)
-        return (used() - before) / seconds * 100, memory_mb(runner)
+        return (nanoseconds() - before) / 1e9 / seconds * 100
+
+
+def idle_memory(bench):
+    with bench.database() as db:
+        return memory_mb(start_runners(db, workers=4)[0])

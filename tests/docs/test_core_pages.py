@@ -1,0 +1,33 @@
+"""The examples of the pages on processes, record batches and handlers."""
+
+from support.docs import follow
+
+
+def test_processes(db):
+    assert "success" in follow(db, "docs/processes.md")
+    assert db.column("select id from sessions") == [3]
+    assert db.column("select params ->> 'age' from batchwork.scheduled_jobs order by id") == [
+        "90 days",
+        "7 days",
+        "1 year",
+        "2 years",
+    ]
+
+
+def test_records(db):
+    assert '{"id": 700}' in follow(db, "docs/records.md")
+    db.drain()
+    assert db.rows("select result, items_done from batchwork.task_log order by run_id") == [
+        ("warning", 4999),
+        ("success", 1),
+    ]
+
+
+def test_handlers(db):
+    follow(db, "docs/handlers.md")
+    assert db.value("select count(*) from contacts where certified") == 100
+
+    db.execute("update contacts set certified = false")
+    db.execute("update batchwork.processes set body = 'certify_many'")
+    assert db.complete("certify", "--import", "bulk_handlers").result == "success"
+    assert db.value("select count(*) from contacts where certified") == 100
