@@ -20,6 +20,9 @@ begin
     was_maintaining := batchwork_private.set_maintenance(was_maintaining);
     run_id := batchwork_private.create_runs(array[(job, moment, null, false)::batchwork_private.firing],
         case when is_test then 'test' else 'manual' end);
+    if is_test then
+        perform batchwork_private.make_ready(batchwork_private.lock_step(run_id, 0), null);
+    end if;
 end $$;
 
 create or replace function batchwork_private.request_run(target text, given jsonb, requested text)

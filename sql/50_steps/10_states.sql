@@ -39,6 +39,12 @@ begin
         (select needs from batchwork_private.compiled where process_id = step_process), '*');
 end $$;
 
+-- A test run calls no handler and needs no tool, so any worker of its queue will do.
+create or replace function batchwork_private.need_of_test_run(step_process integer) returns text
+language sql stable as $$
+    select coalesce((select batchwork_private.need(queue, 'sql') from batchwork.processes where id = step_process), '*')
+$$;
+
 -- A null action means that a new attempt starts when the step is taken.
 create or replace function batchwork_private.make_ready(step batchwork_private.steps, next_action text)
 returns void
@@ -46,7 +52,9 @@ language plpgsql as $$
 begin
     update batchwork_private.steps
     set ready_at = case when attempts = 0 and step_no = 0 then due_at else batchwork_private.clock() end,
-        needs = batchwork_private.need_of(process_id), action = next_action,
+        needs = case when request_type = 'test' then batchwork_private.need_of_test_run(process_id)
+            else batchwork_private.need_of(process_id) end,
+        action = next_action,
         message = case when stopping is not null then message end,
         wake_at = null, awaited_lock = null, claim_id = null, outcome = null
     where run_id = step.run_id and step_no = step.step_no;

@@ -2,6 +2,7 @@
 --   defaults, only_if, validate   a worker evaluates these first, as the owner
 --   children, sleep               need no worker
 --   list, records, undo           a record batch
+--   test                          a whole test run
 --   execute                       everything else
 
 -- Fixes a run's steps: the tree below its process as it is now, depth first.
@@ -140,7 +141,10 @@ declare
     missing text;
 begin
     select * into process from batchwork.processes where id = step.process_id;
-    if step.step_no = 0 and step.computed_params is null
+    if step.request_type = 'test' then
+        perform batchwork_private.make_ready(step, 'test');
+        return;
+    elsif step.step_no = 0 and step.computed_params is null
         and exists (select from batchwork_private.open_defaults(step))
     then
         perform batchwork_private.make_ready(step, 'defaults');

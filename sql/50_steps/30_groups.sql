@@ -101,7 +101,8 @@ begin
         if not batchwork_private.has_open_steps(parent) then
             perform batchwork_private.end_group(parent, process);
         end if;
-    elsif child.last_no < parent.last_no and (case child.result
+    -- A test run takes parallel children one by one.
+    elsif child.last_no < parent.last_no and (process.parallel and parent.request_type = 'test' or case child.result
         when 'error' then process.continue_on_error
         when 'warning' then process.continue_on_warning
         else true

@@ -24,7 +24,8 @@ declare
     contested text;
     holder bigint;
 begin
-    if process.lock_name is null then
+    -- A test run's steps share one transaction, so it reserves their names at the start.
+    if process.lock_name is null and step.request_type <> 'test' then
         return true;
     end if;
     names := array(
@@ -50,7 +51,7 @@ begin
         case when holder is null then interval '20 ms' else interval '2 seconds' end,
         format('waiting for lock "%s"', contested) || coalesce(', held by run ' || holder, ''));
     update batchwork_private.steps set awaited_lock = contested
-    where run_id = step.run_id and step_no = step.step_no;
+    where run_id = step.run_id and step_no = step.step_no and holder is not null;
     return false;
 end $$;
 
@@ -58,7 +59,7 @@ end $$;
 create or replace function batchwork_private.release_locks(of_run bigint) returns void
 language plpgsql as $$
 declare
-    freed text;
+    freed record;
     waiter batchwork_private.steps;
 begin
     for freed in
@@ -70,10 +71,11 @@ begin
                 select from batchwork_private.workers
                 where revoked is not null and of_run = any(run_ids)
                     and step_nos[1] between holder.step_no and holder.last_no)
-        returning held.name
+        returning held.name, held.scope
     loop
         select * into waiter from batchwork_private.steps
-        where awaited_lock = freed
+        where awaited_lock = freed.name and (freed.scope = ''
+            or run_id = of_run and batchwork_private.lock_scope(steps, freed.name) = freed.scope)
         order by priority desc, run_id limit 1
         for no key update skip locked;
         if found then

@@ -47,7 +47,9 @@ declare
             and sqlstate in ('55P03', '40P01'));
     pause interval;
 begin
-    if on_lock then
+    if step.request_type = 'test' then
+        return false;
+    elsif on_lock then
         pause := judge.lock_retry_wait;
         step.lock_failures := step.lock_failures + 1;
     elsif step.failures < process.retries then

@@ -6,7 +6,7 @@ create or replace function batchwork_private.defaults_to_compute()
 returns table (process_id integer, name text, type text, default_sql text, param_defaults jsonb, param_types jsonb)
 language sql security definer set search_path = pg_catalog, pg_temp as $$
     select compiled.process_id, open.name, open.type, open.default_sql, compiled.param_defaults, compiled.param_types
-    from batchwork_private.current_step('defaults') run,
+    from batchwork_private.current_step() run,
         batchwork_private.open_defaults(run) with ordinality open
     join batchwork.processes process using (path)
     join batchwork_private.compiled on compiled.process_id = process.id
@@ -50,6 +50,8 @@ begin
         return batchwork_private.list_records(task);
     elsif task.action = 'defaults' then
         return batchwork_private.compute_defaults(task);
+    elsif task.action = 'validate' then
+        return batchwork_private.validate_task(task);
     end if;
     return pg_catalog.jsonb_build_object('met',
         batchwork_private.is_true((task.process).only_if, 'only_if', task.params, task.param_types));

@@ -13,7 +13,9 @@ begin
     )
     update batchwork_private.steps step
     set ready_at = case when attempts = 0 and step.step_no = 0 then due_at else wake_at end,
-        wake_at = null, awaited_lock = null, needs = batchwork_private.need_of(process_id)
+        wake_at = null, awaited_lock = null,
+        needs = case when request_type = 'test' then batchwork_private.need_of_test_run(process_id)
+            else batchwork_private.need_of(process_id) end
     from due where (step.run_id, step.step_no) = (due.run_id, due.step_no);
     get diagnostics woken = row_count;
     if woken > 0 then

@@ -27,10 +27,12 @@ where p.pronamespace in ('batchwork'::regnamespace, 'batchwork_private'::regname
 order by 1, 2, 3
 """
 
-# What prepare_records makes in each session that works on a batch.
-SESSION_OBJECTS = (
-    "create function pg_temp.batchwork_loop(text[], bigint, timestamptz) returns bigint return $2"
-)
+# The temporary objects of a batch, of a test run and of loading a dump.
+SESSION_OBJECTS = """
+create function pg_temp.batchwork_loop(text[], bigint, timestamptz) returns bigint return $2;
+create temp table batchwork_records (record text);
+select batchwork.begin_load()
+"""
 
 # The installer leaves their bodies unchecked. This raises on the first that is wrong.
 VALIDATE_SQL_FUNCTIONS = """

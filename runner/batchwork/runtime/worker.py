@@ -10,7 +10,7 @@ from psycopg import errors
 
 from batchwork.handlers import HANDLERS
 from batchwork.kinds import Kind
-from batchwork.runtime import python_steps, sql_steps, wire
+from batchwork.runtime import python_steps, rehearsal, sql_steps, wire
 from batchwork.runtime.attempt import Attempt, Claim, Interrupted
 from batchwork.runtime.bookmark import Bookmark
 from batchwork.runtime.control import Control
@@ -109,6 +109,8 @@ class Worker:
                 ).run()
             elif claim.batch:
                 Lane(attempt, lambda _: sql_steps.SqlRecords(attempt)).run()
+            elif claim.action == "test":
+                rehearsal.perform(attempt)
             elif claim.kind == "sql" or claim.action != "execute":
                 sql_steps.perform(attempt)
             elif claim.kind == "python":
