@@ -47,6 +47,9 @@ class Tools:
         for url in (self.smtp or "", *self.channels.values(), *self.sources.values()):
             for match in PASSWORD_IN_URL.finditer(url):
                 yield from (match[1] or match[2], unquote(match[1] or match[2]))
-        for url in self.channels.values():  # a webhook's path is its password
-            yield url
-            yield from re.findall(r"[\w-]{16,}", url)
+        yield from self.channels.values()
+        for value in (*self.channels.values(), *self.secrets.values()):
+            if hook := re.fullmatch(r"\w+://[^/]*(/.{8,})", value):  # its path is its password
+                yield hook[1]
+            if "://" in value:
+                yield from re.findall(r"[\w-]{16,}", value)

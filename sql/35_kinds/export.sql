@@ -2,7 +2,7 @@ select batchwork_private.define_kind('export', 'Writes a query''s rows to a file
     body => 'a query', reaches_outside => true, options => '{
         "file": {"type": "string", "required": true},
         "format": {"type": "string", "values": ["csv", "xlsx", "jsonl"]},
-        "delimiter": {"type": "string", "default": ",", "values": [",", ";", "|", "\t"]},
+        "delimiter": {"type": "string", "values": [",", ";", "|", "\t"]},
         "header": {"type": "boolean", "default": true},
         "escape_formulas": {"type": "boolean", "default": true}}');
 

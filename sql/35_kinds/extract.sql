@@ -2,6 +2,7 @@ select batchwork_private.define_kind('extract', 'Loads a query on another databa
     body => 'a query in the source''s own SQL', reaches_outside => true, options => '{
         "source": {"type": "string", "required": true},
         "table": {"type": "string", "required": true},
+        "key": {"type": "array"},
         "mode": {"type": "string", "default": "append", "values": ["append", "replace", "upsert"]}}');
 
 create or replace function batchwork_private.check_extract_process(process batchwork.processes) returns void

@@ -3,24 +3,20 @@
 import contextlib
 import email
 import email.policy
-import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 from aiosmtpd.controller import Controller
 
-
-def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+from support.server import free_port
 
 
 class MailServer:
     """`refusals` maps an address to a reply. While `stalls`, no message is ever accepted."""
 
     def __init__(self):
-        self.port = unused_port()
+        self.port = free_port()
         self.url = f"smtp://127.0.0.1:{self.port}"
         self.messages = []
         self.stalled = []
@@ -101,3 +97,29 @@ def web_server():
         finally:
             closing.set()
             server.shutdown()
+
+
+def run_all(db, kind, *runner_args, env=None, params=None, **processes):
+    """Defines a process for each name from its columns, runs them, and returns the runs by name."""
+    ids = {}
+    for path, columns in processes.items():
+        db.define(path, kind=kind, **columns)
+        ids[path] = db.submit(path, **params or {})
+    db.drain(*runner_args, env=env)
+    return SimpleNamespace(**{path: db.run(run_id) for path, run_id in ids.items()})
+
+
+def output_of(db, run):
+    return db.value("select output from batchwork.attempt_log where run_id = %s", run.run_id)
+
+
+def all_logs(db):
+    return db.value("""select concat(
+        (select string_agg(a::text, '') from batchwork.attempt_log a),
+        (select string_agg(t::text, '') from batchwork.task_log t),
+        (select string_agg(e::text, '') from batchwork_private.events e))""")
+
+
+def sleepers(db):
+    return db.value("""select count(*) from pg_stat_activity
+                       where wait_event = 'PgSleep' and datname = current_database()""")

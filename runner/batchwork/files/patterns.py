@@ -13,4 +13,4 @@ def fill_in(template: str, params: Mapping[str, Any], escape: Callable[[str], st
             raise BatchworkError(f'"{template}" needs a value for parameter "{match[1]}"')
         return escape(str(params[match[1]]))
 
-    return re.sub(r"\{(\w+)\}", value_of, template)
+    return re.sub(r"\{(?:param\.)?(\w+)\}", value_of, template)

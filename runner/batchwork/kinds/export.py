@@ -1,0 +1,85 @@
+"""Writes a query's rows to a file, which appears only when it is whole."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from batchwork.errors import BatchworkError
+from batchwork.files.confine import inside
+from batchwork.files.patterns import fill_in
+from batchwork.output.query import Query
+from batchwork.output.text import write_csv, write_json_lines
+from batchwork.task import Task
+from batchwork.tools import Tools
+
+FORMATS = {".xlsx": "xlsx", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+
+
+def available(tools: Tools) -> bool:
+    return tools.files is not None
+
+
+def execute(task: Task) -> None:
+    assert task.tools.files
+    options = task.options
+    name = fill_in(options["file"], {"run_id": task.run_id, **task.params}, _part_of_a_name)
+    path, suffix = inside(task.tools.files, name), Path(name).suffix.lower()
+    if path.is_dir():
+        raise BatchworkError(f"cannot write {name}: it is a folder")
+    query = Query(task, task.body)
+    try:
+        with _replacing(path, task.key) as file:
+            match options["format"] or FORMATS.get(suffix, "csv"):
+                case "xlsx":
+                    from batchwork.output.workbook import write_xlsx
+
+                    write_xlsx(query, file, path.stem, header=options["header"])
+                case "jsonl":
+                    write_json_lines(query, file.write)
+                case _:
+                    write_csv(
+                        query,
+                        file.write,
+                        delimiter=options["delimiter"] or ("\t" if suffix == ".tsv" else ","),
+                        header=options["header"],
+                        escape_formulas=options["escape_formulas"],
+                    )
+            file.flush()
+            os.fsync(file.fileno())
+            task.progress(done=query.count, total=query.count)  # raises if the step was stopped
+    except OSError as error:
+        raise BatchworkError(f"cannot write {name}: {error.strerror}") from error
+    task.message = f"wrote {name}"
+
+
+def _part_of_a_name(value: str) -> str:
+    if "/" in value or value in (".", "..") or not value.isprintable():
+        raise BatchworkError(
+            f"{value!r} cannot be part of a file's name: it leads outside its folder"
+        )
+    return value
+
+
+@contextlib.contextmanager
+def _replacing(path: Path, key: str) -> Iterator[IO[bytes]]:
+    folder = path.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    for leftover in folder.glob(f".{key}-*.part"):  # of an attempt that was killed
+        leftover.unlink(missing_ok=True)
+    draft = folder / f".{key}-{secrets.token_hex(4)}.part"
+    try:
+        with draft.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                draft.chmod(path.stat().st_mode)
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)  # the new name must last as surely as the success that follows
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,133 @@
+"""Makes one HTTP request."""
+
+import base64
+import contextlib
+import signal
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+from batchwork import __version__
+from batchwork.errors import BatchworkError
+from batchwork.placeholders import PLACEHOLDER, as_json, as_text, fill, fill_json
+from batchwork.task import Task
+from batchwork.tools import Tools
+from batchwork.transcript import Transcript
+
+MOST_BYTES_READ = 10 * 2**20
+
+
+def available(tools: Tools) -> bool:
+    return True
+
+
+def offers(tools: Tools) -> Iterable[str]:
+    return tools.secrets
+
+
+def execute(task: Task) -> None:
+    import httpx
+
+    options = task.options
+    url, (content, content_type) = _url(task), _content(task)
+    method = options["method"] or ("GET" if content is None else "POST")
+    headers = _headers(task, content_type)
+    login = fill(task, options["basic_auth"] or "")
+    if login:
+        headers[b"authorization"] = b"Basic " + base64.b64encode(login.encode())
+    # The template, since the address itself may be a secret.
+    request = f"{method} {options['url'].partition('?')[0]}"
+    query = "select extract(epoch from %s::interval)::float8"
+    seconds = task.db.execute(query, [options["timeout"]]).fetchall()[0][0]
+    answer = Transcript(task.tools, login)
+    try:
+        with (
+            httpx.Client(timeout=None) as client,
+            _time_limit(seconds, f"{request}: timed out after {options['timeout']}"),
+            client.stream(method, url, headers=headers, content=content) as response,
+        ):
+            for data in response.iter_bytes():
+                answer.add(data)
+                if answer.size > MOST_BYTES_READ:
+                    break
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        raise BatchworkError(task.tools.hide_secrets(f"{request}: {error}", login)) from None
+    finally:
+        task.set_output(answer.text())
+    code = response.status_code
+    task.message = f"{request}: {code} {httpx.codes.get_reason_phrase(code)}".strip()
+    if code in options["warning_codes"]:
+        task.warn(task.message)
+    elif code not in (options["success_codes"] or range(200, 300)):
+        raise BatchworkError(task.message + " (redirects are not followed)" * response.is_redirect)
+
+
+def _url(task: Task) -> str:
+    template: str = task.options["url"]
+    start = match[0] if (match := PLACEHOLDER.match(template)) else ""  # a secret address
+    path, mark, query = template.removeprefix(start).partition("?")
+    path = "/".join(_segment(task, segment) for segment in path.split("/"))
+    parts = urlsplit(fill(task, start) + path + mark + fill(task, query, _encode))
+    query = "&".join(filter(None, [parts.query, _encode_pairs(task, task.options["query"])]))
+    return parts._replace(query=query).geturl()
+
+
+def _segment(task: Task, template: str) -> str:
+    segment = fill(task, template, _encode)
+    if segment != template and segment in ("", ".", ".."):  # which would name another resource
+        raise BatchworkError(f'{template} in the path of the url may not be "{segment}"')
+    return segment
+
+
+def _encode(value: str) -> str:
+    return quote(value, safe="")
+
+
+def _encode_pairs(task: Task, template: dict[str, Any]) -> str:
+    """A list repeats its name, and a null is left out."""
+    return urlencode(
+        [
+            (name, as_text(value))
+            for name, values in fill_json(task, template).items()
+            for value in (values if isinstance(values, list) else [values])
+            if value is not None
+        ]
+    )
+
+
+def _content(task: Task) -> tuple[str | None, str | None]:
+    if task.options["json"] is not None:
+        return as_json(fill_json(task, task.options["json"])), "application/json"
+    if task.options["form"] is not None:
+        return _encode_pairs(task, task.options["form"]), "application/x-www-form-urlencoded"
+    return (task.body, "text/plain; charset=utf-8") if task.body else (None, None)
+
+
+def _headers(task: Task, content_type: str | None) -> dict[bytes, bytes]:
+    headers = {
+        "user-agent": f"batchwork/{__version__}",
+        "accept-encoding": "identity",
+        "idempotency-key": task.key,
+        "content-type": content_type or "",
+    }
+    for name, template in task.options["headers"].items():
+        headers[name.lower()] = value = as_text(fill_json(task, template)).strip()
+        if not value.isprintable():
+            raise BatchworkError(f'header "{name}" may not have a control character in it')
+    return {name.encode(): value.encode() for name, value in headers.items() if value}
+
+
+@contextlib.contextmanager
+def _time_limit(seconds: float, message: str) -> Iterator[None]:
+    """For the whole exchange. httpx limits only each read, which a slow answer never exceeds."""
+
+    def expire(*_: object) -> None:
+        raise BatchworkError(message)
+
+    previous = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
