@@ -11,6 +11,7 @@ from batchwork.files.batch import BadRowsError, Batch, Load, ask
 from batchwork.files.columns import Column
 from batchwork.files.confine import inside
 from batchwork.files.copying import Copier, Write, copy_into
+from batchwork.files.destination import Destination
 from batchwork.files.grid import BadFileError, Block, Format
 from batchwork.files.inbox import BATCH_ID, File
 from batchwork.files.layout import TableColumn, import_layout
@@ -28,13 +29,8 @@ class Import:
         self._batch = Batch(task)
         self._mode: str = task.options["mode"]
         self._pattern = fill_in(task.options["file"], task.params, glob.escape)
-        query = """
-            select batchwork_private.qualified_name(oid),
-                   relkind in ('r', 'p', 'f') and not row_security_active(oid)
-            from pg_class where oid = %s::regclass"""
-        self._table, self._takes_copy = task.db.execute(query, [task.options["table"]]).fetchall()[
-            0
-        ]
+        self._destination = Destination(task.db, task.options["table"])
+        self._table: str = self._destination.name
         query = "select * from batchwork_private.fillable_columns(%s)"
         # As in any INSERT, a numeric column rounds what it is given. Only whole numbers are held
         # to their scale, so that 12.0 is one.
@@ -108,10 +104,7 @@ class Import:
     def _load_all(self, loads: Iterator[Load], copier: Copier) -> None:
         task = self._task
         if self._mode == "replace":
-            # Two imports at once would each miss the other's rows, and leave both sets.
-            lock = f"batchwork replace {self._table}"
-            ask(task, "select pg_advisory_xact_lock(hashtextextended(%s, 0))", lock)
-            task.db.execute(sql.SQL("delete from {}").format(sql.SQL(self._table)))
+            self._destination.empty()
         else:
             task.db.execute("set constraints all immediate")
         for load in loads:
@@ -150,7 +143,7 @@ class Import:
 
     def _writer(self, reader: Reader) -> Write:
         db, table = self._task.db, sql.SQL(self._table)
-        if self._takes_copy and self._mode != "upsert":
+        if self._destination.takes_copy and self._mode != "upsert":
             return copy_into(db, table, reader)
         names = [column.name for column in reader.columns]
         columns = sql.SQL(", ").join(map(sql.Identifier, names))
@@ -158,7 +151,9 @@ class Import:
             db.execute(sql.SQL("drop table {}").format(ROWS))
         create = "create temp table {} on commit drop as select {} from {} with no data"
         db.execute(sql.SQL(create).format(ROWS, columns, table))
-        conflict = self._on_conflict(names) if self._mode == "upsert" else sql.SQL("")
+        conflict: sql.Composable = sql.SQL("")
+        if self._mode == "upsert":
+            conflict = self._destination.on_conflict(names, self._task.options["key"])
         insert = sql.SQL(
             "insert into {0} ({1}) overriding system value select {1} from {2} {3}; truncate {2}"
         ).format(table, columns, ROWS, conflict)
@@ -170,21 +165,3 @@ class Import:
             db.execute(insert)
 
         return write
-
-    def _on_conflict(self, names: list[str]) -> sql.Composed:
-        query = "select batchwork_private.key_among(%s, %s)"
-        key = self._task.options["key"] or ask(self._task, query, self._table, names)
-        if not key or not set(map(str, key)) <= set(names):
-            raise BatchworkError(
-                f"upsert needs a primary key or one unique key of {self._table} among the file's"
-                " columns. To choose between several, set key"
-            )
-        changes = [
-            sql.SQL("{0} = excluded.{0}").format(sql.Identifier(name))
-            for name in names
-            if name not in key
-        ]
-        action = sql.SQL("update set ") + sql.SQL(", ").join(changes)
-        return sql.SQL("on conflict ({}) do {}").format(
-            sql.SQL(", ").join(map(sql.Identifier, key)), action if changes else sql.SQL("nothing")
-        )

@@ -6,17 +6,12 @@ from typing import Any
 from psycopg import sql
 
 from batchwork.errors import BatchworkError
+from batchwork.files.destination import Destination
 from batchwork.files.table import key
 from batchwork.task import Task
 from batchwork.tools import Tools
 
 STAGING = sql.Identifier("pg_temp", "batchwork_rows")
-DESCRIBE_TABLE = """
-    select batchwork_private.qualified_name(oid),
-        relkind in ('r', 'p', 'f') and not pg_catalog.row_security_active(oid),
-        array(select name from batchwork_private.fillable_columns(oid))
-    from pg_catalog.pg_class where oid = %s::regclass
-"""
 
 
 def available(tools: Tools) -> bool:
@@ -31,18 +26,19 @@ def execute(task: Task) -> None:
     from batchwork.sources import query_source
 
     db, mode = task.db, task.options["mode"]
-    name, takes_copy, known = db.execute(DESCRIBE_TABLE, [task.options["table"]]).fetchall()[0]
-    table = sql.SQL(name)
+    destination = Destination(db, task.options["table"])
+    table = sql.SQL(destination.name)
+    query = "select name from batchwork_private.fillable_columns(%s)"
+    known = [name for (name,) in db.execute(query, [destination.name])]
     with query_source(task) as (labels, blocks):
-        names = _match(labels, known, name)
+        names = _match(labels, known, destination.name)
         columns = sql.SQL(", ").join(map(sql.Identifier, names))
-        conflict = _on_conflict(task, name, names) if mode == "upsert" else sql.SQL("")
-        if mode == "replace":
-            # Two at once would each miss the other's rows, and leave both sets.
-            lock = "select pg_catalog.pg_advisory_xact_lock(pg_catalog.hashtextextended(%s, 0))"
-            db.execute(lock, [f"batchwork replace {name}"])
-            db.execute(sql.SQL("delete from {}").format(table))
-        if is_staged := mode == "upsert" or not takes_copy:
+        conflict: sql.Composable = sql.SQL("")
+        if mode == "upsert":
+            conflict = destination.on_conflict(names, task.options["key"])
+        elif mode == "replace":
+            destination.empty()
+        if is_staged := mode == "upsert" or not destination.takes_copy:
             create = "create temp table {} on commit drop as select {} from {} with no data"
             db.execute(sql.SQL(create).format(STAGING, columns, table))
         count = _copy(task, STAGING if is_staged else table, columns, blocks)
@@ -76,22 +72,3 @@ def _copy(
                 count += 1
             task.progress(done=count)
     return count
-
-
-def _on_conflict(task: Task, table: str, names: list[str]) -> sql.Composed:
-    query = "select batchwork_private.key_among(%s, %s)"
-    chosen = task.options["key"] or task.db.execute(query, [table, names]).fetchall()[0][0]
-    if not chosen or not set(map(str, chosen)) <= set(names):
-        raise BatchworkError(
-            f"upsert needs a primary key or one unique key of {table} among the query's columns."
-            " To choose between several, set key"
-        )
-    changes = [
-        sql.SQL("{0} = excluded.{0}").format(sql.Identifier(name))
-        for name in names
-        if name not in chosen
-    ]
-    action = sql.SQL("update set ") + sql.SQL(", ").join(changes) if changes else sql.SQL("nothing")
-    return sql.SQL("on conflict ({}) do {}").format(
-        sql.SQL(", ").join(map(sql.Identifier, chosen)), action
-    )

@@ -24,6 +24,7 @@ th, td { padding: .4rem .75rem; text-align: left; vertical-align: top; white-spa
 th { position: sticky; top: 0; background: #16324f; color: #fff; font-weight: 600;
   vertical-align: bottom }
 tbody tr:nth-child(even) { background: #f3f5f8 }
+tbody tr.total { font-weight: 600; border-top: 1px solid #16324f; background: none }
 .n { text-align: right }
 td.n, td.d { white-space: nowrap }
 .minus { color: #b3261e }
@@ -37,6 +38,7 @@ footer { margin-top: .7rem; font-size: .8rem; color: #5b6675 }
 }
 </style>
 """
+TOTALS = ("total", "subtotal", "grand total")
 PLAIN_NUMBER = re.compile(r"(-?\d+)(?:\.(\d+))?")
 THOUSANDS = re.compile(r"(?<=\d)(?=(\d{3})+$)")
 
@@ -54,7 +56,9 @@ def write_html(query: Query, write: Write, title: str, *facts: Facts) -> None:
     )
     with query.rows() as rows:
         for row in rows:
-            write(f"<tr>{''.join(map(_cell, query.columns, row))}</tr>\n".encode())
+            label = next(filter(None, row), "")
+            style = " class=total" if label.lower() in TOTALS else ""
+            write(f"<tr{style}>{''.join(map(_cell, query.columns, row))}</tr>\n".encode())
     count = "1 row" if query.count == 1 else f"{query.count:,} rows"
     write(f"</tbody></table>\n<footer>{count}</footer></body></html>\n".encode())
 
