@@ -90,6 +90,8 @@ begin
     elsif run.outcome ? 'resumed' then
         perform batchwork_private.fail('BW005',
             format('run %s has already been resumed, by a run that is no longer in the log', wanted));
+    elsif run.outcome ? 'pruned' then
+        perform batchwork_private.fail('BW005', format('run %s is past keep_history, and is being removed', wanted));
     elsif run.request_type = 'test' then
         perform batchwork_private.fail('BW005', format('run %s is a test run, which leaves nothing to resume', wanted));
     end if;

@@ -92,6 +92,28 @@ select step.*,
         else message end as shown_message
 from batchwork_private.steps step;
 
+-- Reading the newest runs backwards would pass everyone else's on the way to a role that has few.
+-- So this names its newest thousand, after a first element: the id from which the others go on.
+create or replace function batchwork_private.newest_own_runs(who batchwork_private.caller) returns bigint[]
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp
+set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+declare
+    most constant integer := 1000;
+    owners integer[] := batchwork_private.own_role_ids(who);
+    newest bigint[];
+begin
+    if 1 = any(owners) then  -- the installer's runs are not in runs_by_owner
+        return array[9223372036854775807];
+    end if;
+    newest := array(
+        select run_id from unnest(owners) owner, lateral (
+            select run_id from batchwork_private.steps
+            where owner_id = owner and owner_id <> 1 and step_no = 0
+            order by owner_id desc, run_id desc limit most + 1) run
+        order by run_id desc limit most + 1);
+    return coalesce(newest[most + 1], 0) || newest[:most];
+end $$;
+
 create or replace view batchwork.task_log with (security_invoker) as
 select run_id, job_id, path, kind, root, status, result, request_type, role.name as started_by,
     case when computed_params is null then params else coalesce((
@@ -101,9 +123,16 @@ select run_id, job_id, path, kind, root, status, result, request_type, role.name
     due_at, started_at, finished_at,
     shown_total as items_total, shown_done as items_done, shown_failed as items_failed,
     shown_message as message, resumed_from
-from batchwork_private.shown_steps run
+from (
+    select false as is_named, * from batchwork_private.shown_steps
+    union all
+    select true, * from batchwork_private.shown_steps
+) run
 left join batchwork_private.own_roles role on role.id = run.owner_id
-where step_no = 0;
+where step_no = 0 and case
+    when is_named then run_id = any((select (batchwork_private.newest_own_runs(current_user))[2:])::bigint[])
+    else run_id <= (select (batchwork_private.newest_own_runs(current_user))[1])
+end;
 comment on view batchwork.task_log is 'A row per run.';
 comment on column batchwork.task_log.root is 'The outermost group that holds the process, else the process.';
 comment on column batchwork.task_log.status is 'pending, running, finished, canceled or skipped.';

@@ -18,6 +18,7 @@ from batchwork.errors import BatchworkError, describe
 from batchwork.notify.couriers import Couriers
 from batchwork.runtime import backends
 from batchwork.runtime.children import CANNOT_IMPORT, WorkerProcess, signal_pipe
+from batchwork.runtime.chores import Chores
 from batchwork.runtime.control import Control
 from batchwork.runtime.settings import RunnerSettings
 
@@ -84,6 +85,7 @@ class Supervisor:
             self._id = control.call_as_admin("register_runner", *identity, None)
             log.info("runner %s started with %s workers", self.name, settings.workers)
         self._next_beat = self._next_tick = 0
+        self._chores = Chores(control, self._call, tries_logins=not settings.drain)
 
     def _recover_from(self, error: psycopg.Error) -> None:
         log.warning("%s; connecting again", describe(error))
@@ -119,6 +121,9 @@ class Supervisor:
             self._spawn_workers()
             if time.monotonic() >= self._next_tick:
                 self._tick()
+            self._chores.attend()
+            if self._chores.are_pressing:
+                return False
             if self._settings.drain and self._is_drained():
                 self._stop()
         self._wait()
