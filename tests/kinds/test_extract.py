@@ -129,3 +129,18 @@ def test_cancel_and_timeout_stop_the_source_too(db, erp, shop):
     assert "timed out" in db.wait_for_end(db.submit("endless")).message
     assert db.wait_for_end(db.submit("next")).result == "success"
     assert (db.run(run_id).status, db.column("select id from sales")) == ("canceled", [9])
+
+
+def test_the_load_has_the_owners_rights_and_row_security(db, shop):
+    ann = db.new_role("ann")
+    db.execute(f"""grant all on sales to {ann.role}; alter table sales enable row level security;
+                   create policy low on sales using (id < 3)""")
+    db.define(
+        "job", kind="extract", **extract("shop", "select * from sales where id <= param.most")
+    )
+    db.insert("process_parameters", path="job", name="most", type="integer")
+    db.execute("select batchwork.permit(%s, 'job', 'run')", ann.role)
+    too_many, allowed = ann.submit("job", most=3), ann.submit("job", most=2)
+    db.drain(shop, "--workers", 1)
+    assert "row-level security" in db.run(too_many).message
+    assert (db.run(allowed).result, db.column("select id from sales")) == ("success", [1, 2])

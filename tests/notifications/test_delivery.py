@@ -2,6 +2,8 @@
 
 import json
 import signal
+import ssl
+import subprocess
 
 import pytest
 from aiosmtpd.smtp import AuthResult
@@ -131,3 +133,24 @@ def test_a_bad_setting_stops_the_runner_without_being_repeated(db, option):
     assert result.returncode != 0
     assert "Error: " in result.stderr
     assert "hunter2" not in result.stderr
+
+
+@pytest.mark.parametrize("scheme", ["smtp", "smtps"])
+def test_tls_is_used_and_its_certificate_checked(db, smtp, tmp_path, scheme):
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=mail"
+    request += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+    subprocess.run(["openssl", *request.split()], cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    smtp.stop()
+    smtp.start(
+        authenticator=lambda *_: AuthResult(success=True),
+        auth_require_tls=scheme == "smtp",
+        **{"tls_context" if scheme == "smtp" else "ssl_context": context},
+    )
+    db.insert("contacts", name="finance", address="finance@example.com")
+    url = f"{scheme}://robot:hunter2@127.0.0.1:{smtp.port}"
+    db.complete("job", "--smtp", url, "--workers", 1)
+    assert "certificate verify failed" in db.value("select error from batchwork.notifications")
+    db.drain("--smtp", url, "--workers", 1, env={"SSL_CERT_FILE": str(tmp_path / "cert.pem")})
+    assert len(smtp.messages) == 1
