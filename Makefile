@@ -4,7 +4,7 @@ WORKERS ?= auto
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint lint-sql bench constraints
+.PHONY: demo test lint lint-sql bench reference constraints
 
 demo: $(VENV)/has-batchwork
 	$(BIN)/batchwork demo
@@ -24,6 +24,9 @@ lint-sql: $(VENV)/has-tools
 # Needs Debian's postgresql-15 and postgresql-15-cron: see docs/performance.md.
 bench: $(VENV)/has-tools
 	PYTHONPATH=tests $(BIN)/python -m bench.compare $(ARGS)
+
+reference: $(VENV)/has-tools
+	PYTHONPATH=tests $(BIN)/python -m docs.reference
 
 # Pins today's newest versions of everything that pyproject.toml asks for.
 constraints:
