@@ -30,7 +30,7 @@ def look_up(
         import holidays as library
     except ImportError as error:
         raise BatchworkError(
-            "this command needs the holidays library: pip install 'batchwork[holidays]'"
+            "this command needs the holidays library: pip install holidays"
         ) from error
 
     country = country.upper()

@@ -118,11 +118,11 @@ class Lane:
                 return True
             # Should the call fail, this chunk may or may not be done: the next look tells.
             self._after = chunk.first - 1
-            script = f"{self._write_off(chunk, chunk.first)}; commit; {self._begin}"
+            ran, script = chunk, f"{self._write_off(chunk, chunk.first)}; commit; {self._begin}"
             try:
-                chunk = records.run_chunk(script, chunk.last, self._most, guarded=True)
+                chunk = records.run_chunk(script, ran.last, self._most, guarded=True)
             except psycopg.Error as error:
-                self._blame_commit(chunk, error)
+                self._blame_commit(ran, error)
                 raise
             self._conflicts = 0
         self._roll_back()
