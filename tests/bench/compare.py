@@ -121,7 +121,6 @@ WIDE = {"items": "select id, repeat(md5(id::text), 64) as note, now() as at from
 SLOW = {"body": f"perform pg_sleep(0.005); {w.BILL}"}
 UNEVEN = {"body": f"perform pg_sleep(0.05) where item.id <= 100; {w.BILL}"}
 ONE_PROCESS = {"one process and owner": jobs()}
-SQL_JOBS = {"body": "select 1"}
 
 SHAPES = [
     Row("10 records, warm runner", partial(w.small_batch, count=10), {}, " ms"),
@@ -148,7 +147,12 @@ SHAPES = [
     ),
     Row("Sync batch", bills(500_000, transaction_type="sync"), loop(500_000)),
     Row("Rollback mode", bills(500_000, transaction_mode="rollback"), loop(500_000)),
-    Row("Independent SQL jobs", jobs(10_000, **SQL_JOBS), {}),
+    Row("A SQL job for each bill", jobs(20_000, body=w.BILL_JOB), queues("bill", ["pg-boss"])),
+    Row(
+        "A Python job for each bill",
+        jobs(20_000, kind="python", body="bill_job"),
+        queues("bill", ["PgQueuer"]),
+    ),
     Row("Jobs of 1,000 processes", jobs(processes=1000), ONE_PROCESS),
     Row("Jobs of an ordinary role", jobs(owners=1), ONE_PROCESS),
     Row("Jobs of 20 owners", jobs(owners=20), ONE_PROCESS),

@@ -29,3 +29,8 @@ def latency(ctx):
     pipe = os.open(os.environ["LATENCY_PIPE"], os.O_WRONLY)
     os.write(pipe, b"%d\n" % elapsed)
     os.close(pipe)
+
+
+@batchwork.handler("bill_job")
+def bill_job(ctx):
+    ctx.db.execute(BILL + "%s", [ctx.params["i"] + 1])

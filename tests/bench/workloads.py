@@ -18,6 +18,7 @@ from support.server import DEBIAN_BIN, throwaway_server
 
 INSTALLER = "bench"
 BILL = "insert into bills select id, balance * 0.015 from accounts where id = item.id"
+BILL_JOB = BILL.replace("item.id", "param.i::bigint + 1")
 ACCOUNTS = """
     create table accounts (id bigint primary key, balance numeric);
     create table bills (account_id bigint primary key, amount numeric);
@@ -146,9 +147,11 @@ def many_jobs(
 ):
     """Jobs a second, from the first enqueue to the last finish.
 
-    They are inserted 5,000 at a time or, with `sessions`, submitted and committed one by one.
+    They do nothing, unless `columns` define a process that bills account `i + 1`. They are
+    inserted 5,000 at a time or, with `sessions`, submitted and committed one by one.
     """
     with bench.database() as db:
+        make_accounts(db, count)
         for number in range(processes):
             db.define(f"p{number}", **columns or {"kind": "python", "body": "nothing"})
         clients = [db.new_role("owner") for _ in range(owners)]
@@ -181,6 +184,7 @@ def many_jobs(
                 )
         seconds = wait_until_idle(db, began)
         assert db.value("select count(*) from batchwork.task_log where result = 'success'") == count
+        assert db.value("select count(*) from bills") == (count if columns else 0)
         return count / seconds
 
 

@@ -148,4 +148,4 @@ def test_the_command_says_how_to_get_the_missing_library(db, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['holidays'] = None")
     path = f"{tmp_path}:{db.environment()['PYTHONPATH']}"
     result = db.cli("holidays", "x", "--country=US", env={"PYTHONPATH": path})
-    assert "batchwork[holidays]" in result.stderr
+    assert "pip install holidays" in result.stderr
