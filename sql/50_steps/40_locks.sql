@@ -64,13 +64,12 @@ declare
 begin
     for freed in
         delete from batchwork_private.held_locks held
-        using batchwork_private.steps holder
-        where held.run_id = of_run and (holder.run_id, holder.step_no) = (held.run_id, held.step_no)
-            and holder.finished_at is not null
-            and not exists (
+        where held.run_id = of_run and (
+            select holder.finished_at is not null and not exists (
                 select from batchwork_private.workers
                 where revoked is not null and of_run = any(run_ids)
                     and step_nos[1] between holder.step_no and holder.last_no)
+            from batchwork_private.steps holder where holder.run_id = of_run and holder.step_no = held.step_no)
         returning held.name, held.scope
     loop
         select * into waiter from batchwork_private.steps

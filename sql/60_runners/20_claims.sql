@@ -109,7 +109,7 @@ begin
         head.process_id || others.processes as processes
     into locked
     from head, lateral (
-        select array_agg(run_id) as runs, array_agg(step_no) as steps,
+        select array_agg(run_id) as runs, array_agg(step_no order by step_no) as steps,
             array_agg(process_id) filter (where process_id <> head.process_id) as processes
         from taken
         where is_fresh and priority = head.priority

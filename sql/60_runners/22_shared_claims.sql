@@ -56,6 +56,7 @@ begin
             claim_id = worker.claim_id, runner = runner_name, backend_pid = session_pid, message = null,
             params = coalesce(permitted.defaults -> process_id::text || step.params, step.params)
         where run_id = any(locked_runs) and step_no = any(locked_steps) and process_id = any(permitted.ids)
+            and step_no between locked_steps[1] and locked_steps[cardinality(locked_steps)]
             and (not permitted.typed or not exists (
                 select from jsonb_array_elements_text(permitted.required -> process_id::text) name
                 where coalesce(step.params -> name, permitted.defaults -> process_id::text -> name, 'null') = 'null'))

@@ -10,6 +10,7 @@ begin
         runner = null, backend_pid = null,
         ready_at = case when step_no = 0 then due_at else started_at end
     where run_id = any(of_runs) and step_no = any(numbers) and claim_id = claim
+        and step_no between numbers[1] and numbers[cardinality(numbers)]
         and stopping is null and outcome is null;
     if found then
         perform batchwork_private.wake('batchwork_work');
@@ -51,6 +52,7 @@ begin
     select locked.* from (
         select run_id, step_no from batchwork_private.steps
         where run_id = any(worker.run_ids) and step_no = any(worker.step_nos)
+            and step_no between worker.step_nos[1] and worker.step_nos[cardinality(worker.step_nos)]
             and (finished_at is null or step_no <> 0 or on_overlap is not null or worker.action <> 'plain')
         order by run_id, step_no
     ) open, batchwork_private.lock_step(open.run_id, open.step_no) locked;

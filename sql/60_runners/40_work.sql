@@ -143,6 +143,8 @@ begin
 end $$;
 
 -- Ends claimed steps well. The condition on claim_id is the fence. Returns how many it ended.
+-- A claim's step numbers ascend. Statistics say that nearly all are 0, so without the range the
+-- planner would read a whole group for each of its steps.
 create or replace function batchwork_private.complete_steps(
     claim bigint, of_runs bigint[], numbers integer[], told jsonb
 ) returns integer
@@ -166,6 +168,7 @@ begin
         items_total = total, items_done = items, items_failed = failed,
         claim_id = null, action = null, deadline = null, alert_at = null
     where run_id = any(of_runs) and step_no = any(numbers) and claim_id = claim
+        and step_no between numbers[1] and numbers[cardinality(numbers)]
         and action = 'execute' and stopping is null and outcome is null;
     get diagnostics ended = row_count;
     return ended;

@@ -1,11 +1,14 @@
-"""Overhead per step of a group, and the menu. Run: PYTHONPATH=runner:tests python -m bench.groups"""
+"""Overhead per step of a group, and the menu. Run: PYTHONPATH=tests python -m bench.groups"""
 
 import statistics
 import time
 
-from bench.workloads import bench, start_runners
+from bench.workloads import bench, start_runners, wait_until_idle
 
 STEP = "insert into done values (%s)"
+HISTORY = (
+    "insert into batchwork.scheduled_jobs (job_name) select 'plain' from generate_series(1, 5000)"
+)
 TREE = """
     insert into batchwork.processes (path, kind) values ('all', 'category');
     insert into batchwork.processes (path, kind) select 'all/' || g, 'group' from generate_series(1, 100) g;
@@ -32,6 +35,11 @@ def ms_per_step(db, steps, parallel):
         steps,
     )
     start_runners(db)
+    # Plans are made for a history of plain runs, as they would be in use.
+    db.define("plain", "select")
+    db.execute(HISTORY)
+    wait_until_idle(db, time.perf_counter())
+    db.execute("analyze batchwork_private.steps")
     run_id = db.submit("g")
     while not db.value("select count(*) = %s from done", steps):
         time.sleep(0.25)

@@ -129,7 +129,7 @@ class Worker:
 
     def _finish_quietly(self, session: Session, claim: Claim, places: list[int]) -> None:
         runs = ",".join([str(claim.runs[place]) for place in places])
-        steps = ",".join(map(str, {claim.steps[place] for place in places}))
+        steps = ",".join(map(str, sorted({claim.steps[place] for place in places})))
         session.send(
             "begin isolation level read committed;"
             f"select batchwork_private.finish_quietly({claim.id}, '{{{runs}}}', '{{{steps}}}');"
