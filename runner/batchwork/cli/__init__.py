@@ -7,6 +7,7 @@ import click
 import psycopg
 
 from batchwork import __version__
+from batchwork.cli.text import printable
 from batchwork.errors import BatchworkError, describe
 
 COMMANDS = {
@@ -14,6 +15,17 @@ COMMANDS = {
     "install": "setup:install",
     "run": "run:run",
     "submit": "submit:submit",
+    "status": "status:status",
+    "log": "log:log",
+    "show": "show:show",
+    "rejects": "rejects:rejects",
+    "errors": "status:errors",
+    "tree": "browse:tree",
+    "schedules": "browse:schedules",
+    "cancel": "steer:cancel",
+    "resume": "steer:resume",
+    "clear": "steer:clear",
+    "restart": "steer:restart",
     "report": "report:report",
     "validate": "definitions:validate",
     "test": "definitions:test",
@@ -38,7 +50,7 @@ class LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except (BatchworkError, psycopg.Error) as error:
-            raise click.ClickException(describe(error)) from error
+            raise click.ClickException(printable(describe(error))) from error
 
 
 @click.group(cls=LazyGroup)

@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
-from psycopg.rows import namedtuple_row
 from rich.console import Console
 from rich.text import Text
 
 from batchwork import database, schema
-from batchwork.cli import cells, screens
+from batchwork.cli import cells, reading, screens
 from batchwork.cli.options import db_option
 from batchwork.cli.progress import follow, summary
 from batchwork.cli.tables import styled, terminal, wrapped
@@ -176,7 +175,6 @@ def _run_of(db: Connection, job_id: int, check: Callable[[], None]) -> int:
 
 
 def _report(console: Console, db: Connection, run: Any) -> None:
-    cursor = db.cursor(row_factory=namedtuple_row)
     ((bills, total),) = db.execute(
         "select count(*), coalesce(sum(amount), 0) from batchwork_demo.bills"
     )
@@ -184,12 +182,7 @@ def _report(console: Console, db: Connection, run: Any) -> None:
     console.print(f"{bills:,} bills for {total:,} in all, written in {took}.")
     _heading(console, "4. The task log: select * from batchwork.task_log")
     console.print(screens.task_log(console, [run], run.finished_at))
-    rejects = cursor.execute(
-        "select path, position, item::text, sqlstate, message from batchwork.rejected_records"
-        " where run_id = %s order by position limit 10",
-        [run.run_id],
-    ).fetchall()
-    if rejects:
+    if rejects := reading.fetch(db, f"{screens.REJECTS} limit 10", {"run": run.run_id}):
         _heading(console, "5. Set aside: select * from batchwork.rejected_records")
         console.print(screens.rejects(console, rejects))
 

@@ -11,6 +11,10 @@ db_option = click.option(
     help="The database. Default: BATCHWORK_DB, else the PG* variables, else the embedded one.",
 )
 
+run_ids = click.IntRange(1, 2**63 - 1)
+run_ids.name = "run id"
+run_argument = click.argument("run_id", metavar="RUN", type=run_ids)
+
 
 def open_database(db: str | None) -> database.Connection:
     """Connects to the chosen database, which must hold this version's schema."""

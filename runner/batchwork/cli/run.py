@@ -1,13 +1,17 @@
 """`batchwork run`."""
 
+import contextlib
 import logging
 from pathlib import Path
 
 import click
+import psycopg
 
 from batchwork import database
+from batchwork.cli import runner_log
 from batchwork.cli.options import db_option
 from batchwork.cli.outside import named_values
+from batchwork.errors import BatchworkError, describe
 from batchwork.tools import Tools
 
 
@@ -62,6 +66,25 @@ from batchwork.tools import Tools
 @named_values("channel", "URL", "An Apprise URL that contacts can name.")
 @named_values("source", "URL", "A SQLAlchemy URL that extracts can name.")
 @named_values("secret", "VALUE", "What {secret.NAME} stands for in http and command options.")
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="Serve Prometheus metrics.",
+)
+@click.option(
+    "--metrics-host",
+    default="127.0.0.1",
+    show_default=True,
+    metavar="ADDRESS",
+    help="Where to serve them. They have no password.",
+)
+@click.option(
+    "--log-format",
+    type=click.Choice(["plain", "json"]),
+    default="plain",
+    help="Of the log on stderr.",
+)
 def run(
     db: str | None,
     interval: int | None,
@@ -76,13 +99,16 @@ def run(
     channels: dict[str, str],
     sources: dict[str, str],
     secrets: dict[str, str],
+    metrics_port: int | None,
+    metrics_host: str,
+    log_format: str,
 ) -> None:
     """Fire due jobs and run them, until stopped."""
     from batchwork.runtime.settings import RunnerSettings
     from batchwork.runtime.supervisor import Supervisor
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("batchwork").setLevel(logging.INFO)
+    tools = Tools(files, allow_commands, smtp, channels, sources, secrets)
+    runner_log.configure(tools, as_json=log_format == "json")
     settings = RunnerSettings(
         conninfo=database.locate(db),
         workers=workers,
@@ -91,6 +117,17 @@ def run(
         interval_ms=interval,
         grace_seconds=grace,
         drain=drain,
-        tools=Tools(files, allow_commands, smtp, channels, sources, secrets),
+        tools=tools,
     )
-    Supervisor(settings).run()
+    try:
+        with contextlib.ExitStack() as stack:
+            if metrics_port is not None:
+                from batchwork.runtime import metrics  # an extra
+
+                stack.enter_context(metrics.serving(settings.conninfo, metrics_host, metrics_port))
+            Supervisor(settings).run()
+    except (BatchworkError, psycopg.Error) as error:
+        if log_format == "plain":
+            raise BatchworkError(runner_log.without_secrets(describe(error), tools)) from error
+        logging.getLogger("batchwork").error("%s", describe(error))
+        raise SystemExit(1) from error

@@ -1,7 +1,7 @@
 """Rows of the log views, laid out as tables."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +10,11 @@ from rich.text import Text
 
 from batchwork.cli import cells
 from batchwork.cli.tables import Column, styled, table
+
+REJECTS = """
+    select path, position, item::text, sqlstate, message from batchwork.rejected_records
+    where run_id = %(run)s order by step_no, position
+"""
 
 
 def task_log(console: Console, runs: Sequence[Any], now: datetime) -> Text:
@@ -33,7 +38,7 @@ def rejects(console: Console, rows: Sequence[Any]) -> Text:
     columns = [
         Column("POSITION", lambda row: row.position, right=True),
         Column("STEP", lambda row: row.path if many_steps else None, shrinks=True),
-        Column("RECORD", lambda row: _record(row.item), shrinks=True),
+        Column("RECORD", lambda row: fields(row.item), shrinks=True),
         Column("SQLSTATE", lambda row: styled(row.sqlstate, "dim"), spare=1),
     ]
     return table(
@@ -41,11 +46,27 @@ def rejects(console: Console, rows: Sequence[Any]) -> Text:
     )
 
 
-def _record(item: str | None) -> str | None:
-    fields = json.loads(item or "null", parse_float=str, parse_int=str)
-    if not isinstance(fields, dict):
+def fields(item: str | None) -> str | None:
+    """A JSON object as name=value pairs."""
+    values = json.loads(item or "null", parse_float=str, parse_int=str)
+    if not isinstance(values, dict):
         return item
     return " ".join(
         f"{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
-        for name, value in fields.items()
+        for name, value in values.items()
     )
+
+
+def branches(parents: Mapping[Any, Any]) -> tuple[dict[Any, str], dict[Any, str]]:
+    """The lines to draw before each node of a tree, and under it. `parents` is in tree order."""
+    last_child = {parent: node for node, parent in parents.items()}
+    before: dict[Any, str] = {}
+    under: dict[Any, str] = {}
+    for node, parent in parents.items():
+        if parent not in under:
+            before[node] = under[node] = ""
+        elif last_child[parent] == node:
+            before[node], under[node] = under[parent] + "└ ", under[parent] + "  "
+        else:
+            before[node], under[node] = under[parent] + "├ ", under[parent] + "│ "
+    return before, {node: under[node] + "│" * (node in last_child) for node in parents}

@@ -1,18 +1,20 @@
 """Tables that stay readable in a narrow terminal, and lose nothing in a pipe."""
 
+import io
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rich.console import Console
+from rich.style import StyleType
 from rich.text import Text
 
 from batchwork.cli.text import printable
 
 GAP = 2
 UNLIMITED = 1_000_000
-NARROWEST_NOTE = 36  # with less room than this, a note goes under its row
+NARROWEST_NOTE, ROOMY_NOTE = 30, 60
 NARROWEST_NAME = 16
 
 
@@ -25,9 +27,11 @@ class Column:
     shrinks: bool = False
 
 
-def terminal() -> Console:
+def terminal(*, plain: bool = False) -> Console:
     """A console that obeys no markup, and wraps only on a terminal."""
-    on_terminal = sys.stdout.isatty()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    on_terminal = sys.stdout.isatty() and not plain
     return Console(
         markup=False,
         emoji=False,
@@ -38,7 +42,7 @@ def terminal() -> Console:
     )
 
 
-def styled(value: object, style: str = "") -> Text:
+def styled(value: object, style: StyleType = "") -> Text:
     if isinstance(value, Text):
         return value
     return Text("" if value is None else printable(value), style)
@@ -59,7 +63,7 @@ def wrapped(console: Console, text: Text, indent: int = 0, most: int | None = No
 
 
 def _fit(widths: dict[Column, int], room: int) -> dict[Column, int]:
-    """Long names give way down to a third of the room, then spare columns, then names again."""
+    """Long names give way down to 40% of the room, then spare columns, then names again."""
 
     def excess() -> int:
         return sum(widths.values()) + GAP * (len(widths) - 1) - room
@@ -70,12 +74,12 @@ def _fit(widths: dict[Column, int], room: int) -> dict[Column, int]:
                 widths[column] = min(widths[column], max(widths[column] - excess(), floor))
 
     wanted = dict(widths)
-    shrink(max(room // 3, NARROWEST_NAME))
+    shrink(max(room * 2 // 5, NARROWEST_NAME))
     for column in sorted(widths, key=lambda column: -column.spare):
         if column.spare and excess() > 0:
             del widths[column]
     widths.update({column: wanted[column] for column in widths})
-    shrink(max(room // 3, NARROWEST_NAME))
+    shrink(max(room * 2 // 5, NARROWEST_NAME))
     shrink(NARROWEST_NAME // 2)
     return widths
 
@@ -100,26 +104,34 @@ def table(
     columns: Sequence[Column],
     note: Column | None = None,
     note_lines: int | None = None,
+    margin: Callable[[Any], str] = lambda _: "",
 ) -> Text:
-    """Empty columns are left out. `note` is free text, wrapped beside its row or under it."""
+    """Empty columns are left out. `note` is free text, wrapped beside its row or under it.
+
+    `margin` begins the further lines of a row, so that a tree's branches stay unbroken.
+    """
     body = [{column: styled(column.cell(row)) for column in columns} for row in rows]
     widths = {column: max(cells[column].cell_len for cells in body) for column in columns}
     widths = {column: max(width, len(column.title)) for column, width in widths.items() if width}
     widths = _fit(widths, console.width)
     notes = [styled(note and note.cell(row)) for row in rows]
     indent = sum(widths.values()) + GAP * len(widths)
-    beside = console.width - indent >= min(NARROWEST_NOTE, max(text.cell_len for text in notes))
-    if not beside:
-        indent = min(next(iter(widths.values())) + GAP, 8)
+    longest = max(text.cell_len for text in notes)
+    needed = min(longest, max(longest // 2, NARROWEST_NOTE), ROOMY_NOTE)  # or it goes under its row
+    beside = console.width - indent >= needed
 
     lines = [_line({column: Text(column.title) for column in widths}, widths)]
     lines[0].append(note.title if note and beside and any(notes) else "")
     lines[0].stylize("bold")
-    for cells, text in zip(body, notes, strict=True):
+    for row, cells, text in zip(rows, body, notes, strict=True):
         lines.append(_line(cells, widths))
-        for number, part in enumerate(wrapped(console, text, indent, note_lines) if text else []):
+        rails = margin(row)[: next(iter(widths.values()))]
+        start = rails.ljust(indent) if beside else f"{rails}  ".ljust(4)
+        for number, part in enumerate(
+            wrapped(console, text, len(start), note_lines) if text else []
+        ):
             if number or not beside:
-                lines.append(Text(" " * indent))
+                lines.append(Text.assemble((start, "dim")))
             lines[-1].append_text(part)
     for line in lines:
         line.rstrip()
