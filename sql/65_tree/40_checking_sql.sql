@@ -162,7 +162,7 @@ begin
         context := context || pg_catalog.jsonb_build_object('variables', batchwork_private.variables_in(body.words));
     end if;
     for piece in select * from batchwork_private.split_statements(source) loop
-        if piece.statement ~* '(^|\mbegin\s+)set\s+((local|session)\s+)?search_path\s*(=|to\M)[^()]*$' then
+        if piece.outline ~ '^(begin )?set (local |session )?search_path ' then
             execute pg_catalog.substring(piece.statement, '(?i)\mset\s+(?:\w+\s+)?search_path.*');
         elsif piece.outline ~ '(^| )set (local |session )?(role|session authorization) [^=]' then
             return;

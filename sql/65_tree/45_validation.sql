@@ -44,11 +44,34 @@ language sql stable as $$
     from batchwork_private.kinds kind where name = process.kind
 $$;
 
+-- The SQL in a process, with its form as sql_problems takes it.
+create or replace function batchwork_private.sql_of(process batchwork.processes)
+returns table (field text, source text, form text)
+language sql stable as $$
+    select * from (
+        values ('only_if', process.only_if, 'boolean'), ('items', process.items, 'rows'),
+            ('body', process.body, case when process.kind = 'sql' then 'body'
+                when process.kind in ('check', 'export') then 'rows' when process.kind = 'wait' then 'boolean' end),
+            ('undo', process.undo, case when process.kind = 'sql' then 'body' end)
+        union all
+        select format('default_sql of "%s"', name), default_sql, type
+        from batchwork.process_parameters where path = process.path
+        union all
+        select format('report "%s"', name), query, 'rows' from batchwork.reports
+        where name in (select report from batchwork.process_reports where path = process.path)
+            or process.kind = 'report' and name = process.body
+    ) part (field, source, form)
+    where source is not null and form is not null
+$$;
+
 -- What would run from a path, in order, with the parameters that would reach each process.
--- `process` is null where there is nothing more to check than `problems` says.
+-- `process` is null where there is nothing more to check than `problems` says. All SQL is read here,
+-- in the snapshot in which it was found to be approved.
 create or replace function batchwork_private.processes_to_validate(
     who batchwork_private.caller, top text, given jsonb, given_types jsonb
-) returns table (path text, process batchwork.processes, problems text[], code text, params jsonb, types jsonb)
+) returns table (
+    path text, process batchwork.processes, problems text[], code text, parts jsonb, params jsonb, types jsonb
+)
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp set jit = off as $$
 declare
     me oid := batchwork_private.role_oid(who);
@@ -92,6 +115,7 @@ begin
         case when once.obstacle is null then batchwork_private.definition_problems(once.node)
             else array[once.obstacle] end,
         own.code,
+        (select jsonb_agg(part) from batchwork_private.sql_of(once.node) part where once.obstacle is null),
         -- A step that declares parameters sees only those.
         case when sees.all then own.param_defaults || once.handed else (
             select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(own.param_defaults || once.handed)
@@ -102,26 +126,6 @@ begin
     lateral (values (own.param_types = '{}' or (once.node).kind in ('group', 'call'))) sees ("all")
     order by once.place;
 end $$;
-
--- The SQL in a process, with its form as sql_problems takes it.
-create or replace function batchwork_private.sql_of(process batchwork.processes)
-returns table (field text, source text, form text)
-language sql stable as $$
-    select * from (
-        values ('only_if', process.only_if, 'boolean'), ('items', process.items, 'rows'),
-            ('body', process.body, case when process.kind = 'sql' then 'body'
-                when process.kind in ('check', 'export') then 'rows' when process.kind = 'wait' then 'boolean' end),
-            ('undo', process.undo, case when process.kind = 'sql' then 'body' end)
-        union all
-        select pg_catalog.format('default_sql of "%s"', name), default_sql, type
-        from batchwork.process_parameters where path = process.path
-        union all
-        select pg_catalog.format('report "%s"', name), query, 'rows' from batchwork.reports
-        where name in (select report from batchwork.process_reports where path = process.path)
-            or process.kind = 'report' and name = process.body
-    ) part (field, source, form)
-    where source is not null and form is not null
-$$;
 
 -- For the kinds that load a table.
 create or replace function batchwork_private.target_problem(process batchwork.processes, made jsonb) returns text
@@ -167,7 +171,7 @@ begin
         context := pg_catalog.jsonb_build_object('params', node.params, 'types', node.types, 'made', node.made,
             'open', given is null and not exists (select from batchwork.process_parameters own where own.path = node.path));
         items := null;
-        for part in select * from batchwork_private.sql_of(node.process) loop
+        for part in select * from pg_catalog.jsonb_to_recordset(node.parts) piece (field text, source text, form text) loop
             -- Without the records' columns nothing can be said of what reads them.
             continue when part.form = 'body' and (node.process).items is not null and items is null;
             return query select node.path, part.field || ': ' || fault

@@ -6,7 +6,7 @@ grant execute on function
     batchwork_private.name_pattern, batchwork_private.words_in, batchwork_private.names_made_by,
     batchwork_private.variables_in, batchwork_private.sql_in, batchwork_private.check_utility,
     batchwork_private.plan_problem, batchwork_private.syntax_problem, batchwork_private.sql_problems,
-    batchwork_private.harmless_sql_problems, batchwork_private.sql_of, batchwork_private.target_problem,
+    batchwork_private.harmless_sql_problems, batchwork_private.target_problem,
     batchwork_private.find_problems, batchwork_private.validate_task,
     batchwork_private.most_test_rejects, batchwork_private.list_test_records, batchwork_private.test_records,
     batchwork_private.test_check, batchwork_private.test_step,

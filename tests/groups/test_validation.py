@@ -19,6 +19,7 @@ SOUND = [
     "set search_path = other; select * from hidden",
     "begin; insert into marks values (1); commit; vacuum (analyze) marks; vacuum full",
     "call tidy(); truncate table marks; analyze marks",
+    "select 'begin set search_path = a; select loud() --'",
     "-- nothing but a comment",
     """declare total int; r record; begin
         select count(*) into total from marks;

@@ -32,7 +32,8 @@ FUNCTIONS = f"""
 OWN_RUNS = {"scheduled_jobs", "steps", "attempts", "rejects", "batches", "chunks", "kept_reports"}
 DEFINITIONS = {"processes", "process_parameters", "process_reports", "compiled", "binned"}
 MAY_CHANGE = {"stranger": set(), "run": OWN_RUNS, "edit": OWN_RUNS | DEFINITIONS}
-MOST_CALLS = 30
+HIDDEN_ROW = r'hush|"(path|job_name)": "secret["/]'
+MOST_CALLS = 100
 
 
 @pytest.fixture
@@ -95,7 +96,7 @@ class Walker:
         self.faults += [
             (statement, table, row)
             for table, row in changed
-            if table not in self.may_change or re.search(r'hush|"secret["/]', row)
+            if table not in self.may_change or re.search(HIDDEN_ROW, row)
         ]
         return rows
 
@@ -137,7 +138,6 @@ class Walker:
         by_type = {"text": paths, "bigint": [1, 2, None], "integer": [1], "jsonb": ["{}"]}
         by_type |= {"boolean": [True, False], "text[]": [["secret"]]}
         by_type |= {"batchwork_private.caller": [self.role, self.session.role]}
-        rng = random.Random(3)
         for function, names, types in self.session.rows(FUNCTIONS):
             choices = [
                 [
@@ -148,7 +148,7 @@ class Walker:
                 for name, type_ in zip([*names, *[""] * len(types)], types, strict=False)
             ]
             calls = list(itertools.product(*choices))
-            for arguments in rng.sample(calls, min(len(calls), MOST_CALLS)):
+            for arguments in random.Random(3).sample(calls, min(len(calls), MOST_CALLS)):
                 self.attempt(f"select {function}({', '.join(arguments)})::text")
 
 
