@@ -188,12 +188,12 @@ create table batchwork_private.workers (
 
 -- The backends that workers have opened as jobs' owners.
 create table batchwork_private.sessions (
-    worker_id integer references batchwork_private.workers on delete cascade,
+    worker_id integer references batchwork_private.workers on update cascade on delete cascade,
     owner_id integer not null,
     backend_pid integer,
     backend_role oid not null,
     backend_start timestamptz not null,
-    pooled boolean not null,
+    pooled_name text,
     primary key (worker_id, backend_pid)
 );
 

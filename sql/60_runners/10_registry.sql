@@ -79,6 +79,18 @@ begin
     return worker;
 end $$;
 
+-- Gives a worker a new id, between two claims. While an old snapshot is open no version of its row
+-- can be removed, and each look-up by id would read all of them.
+create or replace function batchwork_private.renew_worker(of_worker integer) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    worker batchwork_private.workers := batchwork_private.own_worker(of_worker);
+begin
+    update batchwork_private.workers set id = default where id = worker.id and revoked is null
+    returning id into worker.id;
+    return coalesce(worker.id, of_worker);
+end $$;
+
 -- A session behind a pooler names its worker in application_name, for as long as it is that worker's.
 create or replace function batchwork_private.open_session(
     of_worker integer, owner integer, session_pid integer, session_start timestamptz
@@ -89,7 +101,7 @@ declare
 begin
     insert into batchwork_private.sessions
     select of_worker, owner, session_pid, role.oid, session_start,
-        backend.application_name = 'batchwork worker ' || of_worker
+        substring(backend.application_name from '^batchwork worker \d+$')
     from batchwork_private.live_roles role, pg_stat_get_activity(session_pid) backend
     where role.id = owner and backend.usesysid = role.oid and backend.pid = session_pid
         and backend.datid = (select oid from pg_database where datname = current_database());

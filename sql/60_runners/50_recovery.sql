@@ -62,7 +62,7 @@ pg_catalog.pg_stat_get_activity(session.backend_pid) backend
 where worker.revoked is not null and backend.usesysid = session.backend_role
     and coalesce(backend.backend_start = session.backend_start, true)
     and backend.datid = (select oid from pg_catalog.pg_database where datname = current_database())
-    and (not session.pooled or backend.application_name = 'batchwork worker ' || worker.id);
+    and coalesce(backend.application_name = session.pooled_name, true);
 
 -- Work goes on elsewhere once its old backend has ended, or after a wait: it is fenced anyway.
 -- The backend may hold locks that the work needs, so its worker's row stays until it has ended.

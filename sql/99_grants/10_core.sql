@@ -61,7 +61,7 @@ grant execute on function
     batchwork_private.claim, batchwork_private.open_session, batchwork_private.close_session,
     batchwork_private.report_login_failure, batchwork_private.report_notes,
     batchwork_private.report_progress, batchwork_private.leave_transaction,
-    batchwork_private.keep_lane, batchwork_private.step_key
+    batchwork_private.renew_worker, batchwork_private.keep_lane, batchwork_private.step_key
 to public;
 
 -- Definer functions that answer only the session in which a claim is being worked on.

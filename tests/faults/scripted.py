@@ -16,8 +16,15 @@ class ScriptedRunner:
             "select batchwork_private.register_worker(current_user, %s, 1, '{sql}', '{}')", self.id
         )
 
+    def claim_call(self, pace=0, succeeded=0):
+        return f"batchwork_private.claim({self.worker_id}, {pace}, {succeeded}, true)"
+
+    def claim_in_hand(self):
+        query = "select claim_id as id, run_ids as runs, step_nos as steps from batchwork_private.workers"
+        return self.control.row(f"{query} where id = %s", self.worker_id)._asdict()
+
     def claim(self, pace=0, succeeded=0):
-        query = f"select batchwork_private.claim({self.worker_id}, {pace}, {succeeded}, true)"
+        query = f"select {self.claim_call(pace, succeeded)}"
         if "login" not in (answer := self.control.value(query)):
             return answer
         backend = self.owner.row(
@@ -46,6 +53,10 @@ class ScriptedRunner:
             claim["steps"][place],
             json.dumps({"message": "it failed"}),
         )
+
+    def renew(self):
+        query = "select batchwork_private.renew_worker(%s)"
+        self.worker_id = self.control.value(query, self.worker_id)
 
     def supervise(self, function, *args):
         placeholders = ", ".join(["%s"] * (1 + len(args)))

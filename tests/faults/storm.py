@@ -152,6 +152,16 @@ class Faults:
                 if error.sqlstate != "BW005":  # it has just ended
                     raise
 
+    def cancel_unheard(self, host):
+        """With every supervisor frozen nobody stops the canceled work. Only the fence is left."""
+        thaw = self._freeze([first for each in self._hosts for first in each.processes()[:1]])
+        try:
+            time.sleep(0.1)  # for calls that were under way
+            self.cancel_and_resume(host)
+            time.sleep(0.6)
+        finally:
+            thaw()
+
     @property
     def _server(self):
         return self.servers[-1]

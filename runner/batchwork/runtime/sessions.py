@@ -68,22 +68,21 @@ class Session:
         self.db = database.connect_with(OwnerConnection, control.conninfo_of(role))
         self.notices = Notices()
         self.db.add_notice_handler(self.notices.receive)
-        self._control = control
-        self._worker_id = worker_id
         self._expires = time.monotonic() + LIFETIME_SECONDS
         self._reset = RESET
         try:
             if int(self.value("select pg_catalog.pg_backend_pid()")) != self.db.info.backend_pid:
                 # A pooler passes on start-up options with SET, which RESET ALL would undo.
-                self._reset += f"; set client_encoding = utf8; set application_name = 'batchwork worker {worker_id}'"
+                name = f"batchwork worker {worker_id}"
+                self._reset += f"; set client_encoding = utf8; set application_name = '{name}'"
                 self.send(self._reset)
             backend = self.send(
                 f"{SETTINGS}; select pid, pg_catalog.to_json(backend_start)"
                 " from pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())"
             )
-            self._pid = int(wire.text_at(backend))
+            self.pid = int(wire.text_at(backend))
             started = wire.loads(wire.text_at(backend, 1) or '"-infinity"')
-            control.call("open_session", worker_id, owner_id, self._pid, started)
+            control.call("open_session", worker_id, owner_id, self.pid, started)
         except psycopg.Error as error:
             self.db.close()
             raise BatchworkError(describe(error)) from error
@@ -122,17 +121,13 @@ class Session:
         """An idle session has something to read only when the server has ended it."""
         return not (self.db.closed or self._poller.poll(0) or time.monotonic() > self._expires)
 
-    def close(self) -> None:
-        self.db.close()
-        self._control.call("close_session", self._worker_id, self._pid)
-
 
 class Sessions:
     """A worker's open sessions by owner id, the most recently used last."""
 
     def __init__(self, control: Control, worker_id: int) -> None:
         self._control = control
-        self._worker_id = worker_id
+        self.worker_id = worker_id
         self._open: dict[int, Session] = {}
 
     def of(self, owner_id: int) -> Session:
@@ -141,27 +136,34 @@ class Sessions:
 
     def log_in(self, owner_id: int, role: str) -> None:
         if owner_id in self._open:
-            self._open.pop(owner_id).close()
+            self._close(self._open.pop(owner_id))
         self._keep_at_most(MOST_SESSIONS - 1)
         try:
-            self._open[owner_id] = Session(self._control, self._worker_id, owner_id, role)
+            self._open[owner_id] = Session(self._control, self.worker_id, owner_id, role)
         except BatchworkError as error:
             if self._open and ("too many" in str(error) or "connection slots" in str(error)):
                 self._keep_at_most(0)
                 self.log_in(owner_id, role)
             else:
-                self._control.call("report_login_failure", self._worker_id, owner_id, str(error))
+                self._control.call("report_login_failure", self.worker_id, owner_id, str(error))
 
     @contextlib.contextmanager
     def another(self, owner_id: int) -> Iterator[Session]:
         role = self._open[owner_id].role
-        with contextlib.closing(Session(self._control, self._worker_id, owner_id, role)) as session:
+        session = Session(self._control, self.worker_id, owner_id, role)
+        try:
             yield session
+        finally:
+            self._close(session)
 
     def drop_unusable(self) -> None:
         for owner_id in [key for key, session in self._open.items() if not session.is_usable()]:
-            self._open.pop(owner_id).close()
+            self._close(self._open.pop(owner_id))
 
     def _keep_at_most(self, count: int) -> None:
         while len(self._open) > count:
-            self._open.pop(next(iter(self._open))).close()
+            self._close(self._open.pop(next(iter(self._open))))
+
+    def _close(self, session: Session) -> None:
+        session.db.close()
+        self._control.call("close_session", self.worker_id, session.pid)

@@ -22,6 +22,7 @@ from batchwork.tools import Tools
 # Of concurrent submitters only one notifies. So after any activity, look again soon, then ever
 # less often.
 FIRST_LOOK_SECONDS = 0.04
+CLAIMS_PER_ID = 200
 
 
 class Worker:
@@ -50,7 +51,7 @@ class Worker:
         poller = select.poll()
         poller.register(self.control.fileno(), select.POLLIN)
         poller.register(signal_pipe, select.POLLIN)
-        pace, look_again = 0.0, FIRST_LOOK_SECONDS
+        pace, look_again, claims = 0.0, FIRST_LOOK_SECONDS, 0
         while True:
             self.sessions.drop_unusable()
             self.control.wakeups()
@@ -67,6 +68,8 @@ class Worker:
                 began = time.perf_counter()
                 done = self._work(Claim(**answer))
                 pace, look_again = done / (time.perf_counter() - began), FIRST_LOOK_SECONDS
+                if (claims := claims + 1) % CLAIMS_PER_ID == 0:
+                    self.id = self.sessions.worker_id = self.control.call("renew_worker", self.id)
             elif not wanted:
                 return
             elif "login" in answer:
