@@ -67,3 +67,13 @@ def test_a_lost_backend_is_ended_however_late_that_becomes_possible(marked):
     superuser.execute(f"alter role {owner.role} connection limit -1")
     assert (marked.wait_for_end(run_id, timeout=15).result, marks(marked)) == ("success", [1])
     assert other.log.read_text().count("cannot end backend") == 1
+
+
+def test_a_cancel_that_lands_in_a_notice_stops_the_worker_cleanly(db):
+    db.define("p", "begin loop raise notice 'still here'; perform pg_sleep(0.001); end loop; end")
+    run_id = db.submit("p")
+    runner = db.start_runner("--workers", 1)
+    db.wait_until("select wait_event = 'PgSleep' from pg_stat_activity where datname = %s", db.name)
+    db.execute("select batchwork.cancel(%s)", run_id)
+    db.wait_until("select count(claim_id) = 0 from batchwork_private.workers")
+    assert "Traceback" not in runner.log.read_text()

@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import FrameType
 from typing import NoReturn
 
 import psycopg
@@ -35,6 +36,14 @@ def signal_pipe() -> tuple[int, int]:
     os.set_blocking(write_end, False)
     signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
     return read_end, write_end
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """libpq swallows what its notice callback raises, so there the signal is put off."""
+    if any(caller.f_code.co_name == "_notice_handler" for caller, _ in traceback.walk_stack(frame)):
+        threading.Timer(0.02, signal.pthread_kill, [threading.get_ident(), number]).start()
+    else:
+        raise Interrupted
 
 
 class Child:
@@ -109,16 +118,13 @@ class Child:
             os.read(lifeline[0], 1)
             os.killpg(0, signal.SIGKILL)
 
-        def interrupt(*_: object) -> None:
-            raise Interrupted
-
         os.setsid()
         os.close(lifeline[1])
         let_go()
         threading.Thread(target=die_with_the_supervisor, daemon=True).start()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.signal(signal.SIGUSR1, interrupt)
+        signal.signal(signal.SIGUSR1, _interrupt)
         try:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
             self.main()
