@@ -157,9 +157,9 @@ begin
     end if;
 end $$;
 
--- Progress of work that has not committed yet, and rejects that must outlive a rollback.
+-- Progress of work that has not committed yet.
 create or replace function batchwork_private.report_progress(
-    of_worker integer, new_done bigint, new_total bigint, new_uncommitted bigint, rejected jsonb
+    of_worker integer, new_done bigint, new_total bigint, new_uncommitted bigint
 ) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -173,7 +173,6 @@ begin
     on conflict (run_id, step_no) do update
     set done = coalesce(new_done, batch.done), total = coalesce(new_total, batch.total),
         uncommitted = coalesce(new_uncommitted, batch.uncommitted);
-    perform batchwork_private.add_rejects(worker.run_ids[1], worker.step_nos[1], rejected);
 end $$;
 
 -- Records that a body is about to run outside a transaction, and returns its statements.

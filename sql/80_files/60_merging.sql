@@ -134,9 +134,21 @@ begin
     end if;
 end $$;
 
--- Writes the waiting rows to the target by the second letter of `method`.
+-- A statement that inserts `cells` into the target.
+create or replace function batchwork_private.insert_cells_sql(
+    target regclass, plan jsonb, cells text
+) returns text
+language sql stable as $$
+    select format(
+        'insert into %s (%s location, category, period, amount)
+         select %s %L, %L, period, amount from (%s) cell',
+        target, batchwork_private.for_dimensions(target, '%1$I, '),
+        batchwork_private.for_dimensions(target, '%2$I, '), plan ->> 'location', plan ->> 'category', cells)
+$$;
+
+-- Writes the waiting rows to the target by the second letter of the method.
 create or replace function batchwork_private.write_target(
-    file_id bigint, target regclass, plan jsonb, amount_periods date[], method text
+    file_id bigint, target regclass, plan jsonb, amount_periods date[]
 ) returns void
 language plpgsql set jit = off as $$
 declare
@@ -145,7 +157,7 @@ declare
         'target.location = %L and target.category = %L and target.period = any(%L::date[])',
         plan ->> 'location', plan ->> 'category', periods);
     cells text := batchwork_private.file_cells_sql(target, amount_periods);
-    slots text := batchwork_private.for_dimensions(target, '%2$I, ');
+    method text := plan ->> 'method';
 begin
     if method like '_A' then
         perform batchwork_private.accumulate_cells(target, point_of_view, plan, cells);
@@ -159,15 +171,12 @@ begin
                      unnest(staged.dimensions, staged.amounts) cell (dimensions, amount)
                  where cell.amount is not null
              ) staged group by %1$s period',
-            slots, batchwork_private.for_dimensions(target, '(cell.dimensions ->> %1$L)::%3$s as %2$I, '),
+            batchwork_private.for_dimensions(target, '%2$I, '),
+            batchwork_private.for_dimensions(target, '(cell.dimensions ->> %1$L)::%3$s as %2$I, '),
             file_id, periods);
     end if;
     execute format('delete from %s target where %s', target, point_of_view);
-    execute format(
-        'insert into %s (%s location, category, period, amount)
-         select %s %L, %L, period, amount from (%s) cell',
-        target, batchwork_private.for_dimensions(target, '%1$I, '), slots,
-        plan ->> 'location', plan ->> 'category', cells);
+    execute batchwork_private.insert_cells_sql(target, plan, cells);
 end $$;
 
 -- Fixed settings make a dimension's text mean the same to every session that reads it back.
@@ -179,5 +188,14 @@ begin
     perform batchwork_private.begin_staging(file_id,
         array(select jsonb_array_elements_text(plan -> 'periods')::date));
     perform batchwork_private.stage_rows(file_id, target, amount_periods);
-    perform batchwork_private.write_target(file_id, target, plan, amount_periods, plan ->> 'method');
+    perform batchwork_private.write_target(file_id, target, plan, amount_periods);
 end $$;
+
+-- The target refused a file as a whole. Trying this on a few rows at a time shows which, and its
+-- cost does not grow with the point of view.
+create or replace function batchwork_private.trial_sql(target regclass, plan jsonb, amount_periods date[])
+returns text
+language sql stable as $$
+    select batchwork_private.insert_cells_sql(
+        target, plan, batchwork_private.file_cells_sql(target, amount_periods)) || ' on conflict do nothing'
+$$;

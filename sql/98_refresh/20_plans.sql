@@ -7,7 +7,8 @@ declare
 begin
     foreach name in array array[
         'start_run', 'enter_step', 'finish_action', 'finish_quietly', 'hold_claim', 'take_chunk',
-        'records_at', 'write_off'
+        'records_at', 'write_off',
+        'plan_file', 'repeat_problem', 'order_problem', 'file_in_hand', 'begin_staging'
     ] loop
         execute format(
             'alter function batchwork_private.%I set plan_cache_mode = force_generic_plan '

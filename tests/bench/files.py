@@ -186,7 +186,10 @@ def bench_pile(server, count=2000):
 def bench_memory(server):
     for load, count in ((import_people, 1_000_000), (load_year, 100_000)):
         for size in (count, 10 * count):
-            print(f"{load.__name__}, {size:,} rows: {peak_memory(server, load, size):.0f} MB", flush=True)
+            print(
+                f"{load.__name__}, {size:,} rows: {peak_memory(server, load, size):.0f} MB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

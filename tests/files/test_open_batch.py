@@ -169,7 +169,7 @@ def test_a_refusal_holds_back_only_later_files_of_its_point_of_view(site, mode):
 
 
 def test_a_row_that_the_target_refuses_is_named_by_its_line(site):
-    site.db.execute("alter table ledger add check (account <> 'X')")
+    site.db.execute("alter table ledger add check (account <> 'X'), add unique (period, account)")
     site.load({NAME: TWO})
     run = site.load({NAME: TWO + "X,1,1\nB,1,1\nX,,2\n"})
     assert [line for line, _ in site.rejects(run)] == [3, 5]

@@ -20,6 +20,7 @@ from psycopg import sql
 
 from batchwork.database import Connection
 from batchwork.errors import describe
+from batchwork.files.destination import WAITING_ROWS
 from batchwork.files.grid import Block, Reject
 from batchwork.files.reader import Reader
 
@@ -83,6 +84,18 @@ def copy_into(db: Connection, table: sql.Composable, reader: Reader) -> Write:
                 copy.write(block.text.encode())
                 while db.pgconn.flush():  # or libpq would queue all that the server lags behind
                     socket.select()
+
+    return write
+
+
+def copy_through(db: Connection, reader: Reader, insert: str) -> Write:
+    """Copies into WAITING_ROWS, from which `insert` takes the rows."""
+    copy = copy_into(db, WAITING_ROWS, reader)
+
+    def write(blocks: Iterable[Block]) -> None:
+        db.execute(sql.SQL("truncate {}").format(WAITING_ROWS))
+        copy(blocks)
+        db.execute(insert)
 
     return write
 

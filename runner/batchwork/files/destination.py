@@ -3,9 +3,11 @@
 from typing import Any
 
 from psycopg import sql
+from psycopg.types.json import Jsonb
 
 from batchwork.database import Connection
-from batchwork.errors import BatchworkError
+
+WAITING_ROWS = sql.Identifier("pg_temp", "batchwork_rows")
 
 
 class Destination:
@@ -15,7 +17,7 @@ class Destination:
             select batchwork_private.qualified_name(oid),
                    relkind in ('r', 'p', 'f') and not row_security_active(oid)
             from pg_class where oid = %s::regclass"""
-        self.name, self.takes_copy = db.execute(query, [name]).fetchall()[0]
+        self.name, self._takes_copy = db.execute(query, [name]).fetchall()[0]
 
     def empty(self) -> None:
         # Two loads at once would each miss the other's rows, and leave both sets.
@@ -23,21 +25,9 @@ class Destination:
         self._db.execute(lock, [f"batchwork replace {self.name}"])
         self._db.execute(sql.SQL("delete from {}").format(sql.SQL(self.name)))
 
-    def on_conflict(self, names: list[str], key: list[Any] | None) -> sql.Composed:
-        """The clause that makes an insert of these columns an upsert."""
-        query = "select batchwork_private.key_among(%s, %s)"
-        key = key or self._db.execute(query, [self.name, names]).fetchall()[0][0]
-        if not key or not set(map(str, key)) <= set(names):
-            raise BatchworkError(
-                f"upsert needs a primary key or one unique key of {self.name} among the loaded"
-                " columns. To choose between several, set key"
-            )
-        changes = [
-            sql.SQL("{0} = excluded.{0}").format(sql.Identifier(name))
-            for name in names
-            if name not in key
-        ]
-        action = sql.SQL("update set ") + sql.SQL(", ").join(changes)
-        return sql.SQL("on conflict ({}) do {}").format(
-            sql.SQL(", ").join(map(sql.Identifier, key)), action if changes else sql.SQL("nothing")
-        )
+    def prepare_insert(self, names: list[str], options: dict[str, Any]) -> str | None:
+        """None if rows can be copied straight in. Else what inserts them from WAITING_ROWS."""
+        if self._takes_copy and options["mode"] != "upsert":
+            return None
+        query = "select batchwork_private.prepare_insert(%s, %s, %s)"
+        return str(self._db.execute(query, [self.name, names, Jsonb(options)]).fetchall()[0][0])

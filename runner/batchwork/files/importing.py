@@ -1,26 +1,24 @@
 """An import: files that match a pattern go into one table."""
 
 import glob
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from psycopg import sql
 
 from batchwork.errors import BatchworkError
-from batchwork.files.batch import BadRowsError, Batch, Load, ask
+from batchwork.files.batch import BadRowsError, Batch, Load
 from batchwork.files.columns import Column
 from batchwork.files.confine import inside
-from batchwork.files.copying import Copier, Write, copy_into
+from batchwork.files.copying import Copier, Write, copy_into, copy_through
 from batchwork.files.destination import Destination
-from batchwork.files.grid import BadFileError, Block, Format
+from batchwork.files.grid import BadFileError, Format
 from batchwork.files.inbox import BATCH_ID, File
 from batchwork.files.layout import TableColumn, import_layout
 from batchwork.files.patterns import fill_in
 from batchwork.files.reader import Reader
 from batchwork.files.table import open_table
 from batchwork.task import Task
-
-ROWS = sql.Identifier("pg_temp", "batchwork_rows")
 
 
 class Import:
@@ -31,26 +29,7 @@ class Import:
         self._pattern = fill_in(task.options["file"], task.params, glob.escape)
         self._destination = Destination(task.db, task.options["table"])
         self._table: str = self._destination.name
-        query = "select * from batchwork_private.fillable_columns(%s)"
-        # As in any INSERT, a numeric column rounds what it is given. Only whole numbers are held
-        # to their scale, so that 12.0 is one.
-        self._columns = [
-            TableColumn(
-                Column(
-                    name,
-                    name,
-                    kind,
-                    0 if scale == 0 else None,
-                    is_amount=kind in ("number", "float"),
-                ),
-                bool(default or own),
-                own,
-                required,
-            )
-            for name, _, kind, scale, default, own, required in task.db.execute(
-                query, [self._table]
-            )
-        ]
+        self._columns = list(self._describe())
         self._loaded = 0
         self._rejected = 0
 
@@ -69,6 +48,15 @@ class Import:
                 raise BatchworkError(task.message)
             if task.options["if_missing"] == "warning":
                 task.warn(task.message)
+
+    def _describe(self) -> Iterator[TableColumn]:
+        query = "select * from batchwork_private.fillable_columns(%s)"
+        for name, _, kind, scale, _, own, required in self._task.db.execute(query, [self._table]):
+            # As in any INSERT, a numeric column rounds what it is given. Only whole numbers are
+            # held to their scale, so that 12.0 is one.
+            whole, is_amount = 0 if scale == 0 else None, kind in ("number", "float")
+            column = Column(name, name, kind, whole, is_amount=is_amount)
+            yield TableColumn(column, is_required=required, is_own=own)
 
     def _find(self) -> Iterator[Path]:
         root = self._batch.root
@@ -142,26 +130,8 @@ class Import:
         return note
 
     def _writer(self, reader: Reader) -> Write:
-        db, table = self._task.db, sql.SQL(self._table)
-        if self._destination.takes_copy and self._mode != "upsert":
-            return copy_into(db, table, reader)
         names = [column.name for column in reader.columns]
-        columns = sql.SQL(", ").join(map(sql.Identifier, names))
-        if ask(self._task, "select to_regclass('pg_temp.batchwork_rows')"):
-            db.execute(sql.SQL("drop table {}").format(ROWS))
-        create = "create temp table {} on commit drop as select {} from {} with no data"
-        db.execute(sql.SQL(create).format(ROWS, columns, table))
-        conflict: sql.Composable = sql.SQL("")
-        if self._mode == "upsert":
-            conflict = self._destination.on_conflict(names, self._task.options["key"])
-        insert = sql.SQL(
-            "insert into {0} ({1}) overriding system value select {1} from {2} {3}; truncate {2}"
-        ).format(table, columns, ROWS, conflict)
-        copy = copy_into(db, ROWS, reader)
-
-        # A key that occurs twice fails the insert, which is then split: the later row wins.
-        def write(blocks: Iterable[Block]) -> None:
-            copy(blocks)
-            db.execute(insert)
-
-        return write
+        if insert := self._destination.prepare_insert(names, self._task.options):
+            # A key that occurs twice fails the insert, which is then split: the later row wins.
+            return copy_through(self._task.db, reader, insert)
+        return copy_into(self._task.db, sql.SQL(self._table), reader)

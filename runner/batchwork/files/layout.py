@@ -13,9 +13,8 @@ class TableColumn(NamedTuple):
     """A row of batchwork_private.fillable_columns."""
 
     column: Column
-    has_default: bool
+    is_required: bool
     is_own: bool = False
-    is_required: bool = False
 
 
 @dataclass
@@ -25,6 +24,7 @@ class Layout:
     columns: dict[int, Column] = field(default_factory=dict)
     ignored: set[int] = field(default_factory=set)
     unknown: dict[int, str] = field(default_factory=dict)  # headers that name no column
+    remarks: dict[int, str] = field(default_factory=dict)  # ignored unless they bear on amounts
 
     @classmethod
     def by_name(cls, header: Row, columns: Iterable[Column], form: Format) -> "Layout":
@@ -47,6 +47,13 @@ class Layout:
 
     def absent(self, columns: Iterable[Column]) -> list[str]:
         return [column.label for column in columns if column not in self.columns.values()]
+
+    def misspelled(self, unfilled: list[str], line: int) -> BadFileError:
+        return BadFileError(
+            f"the table has no column {quoted(self.unknown.values())}, and the file has no"
+            f" {quoted(unfilled)}: mend the header, or set ignore_columns",
+            line,
+        )
 
     def ignore_unknown(self) -> str | None:
         """Passes over the unknown columns, and returns a note that says so."""
@@ -72,12 +79,8 @@ def import_layout(table: Table, known: list[TableColumn], form: Format) -> Layou
     if required := layout.absent(each.column for each in known if each.is_required):
         raise BadFileError(f"the header has no column {quoted(required)}", table.header.line)
     unfilled = layout.absent(each.column for each in known if not each.is_own)
-    if not layout.columns or (layout.unknown and unfilled):  # most likely a misspelling
-        raise BadFileError(
-            f"the table has no column {quoted(layout.unknown.values())}, and the file has no"
-            f" {quoted(unfilled)}: mend the header, or set ignore_columns",
-            table.header.line,
-        )
+    if not layout.columns or (layout.unknown and unfilled):
+        raise layout.misspelled(unfilled, table.header.line)
     return layout
 
 

@@ -11,6 +11,7 @@ from batchwork.files.layout import Layout, TableColumn, margin, quoted
 from batchwork.files.table import NUMERIC, Table, key
 
 ROW_TOTAL = re.compile(r"(grand)?totals?|sum|ytd")
+NUMBERED = re.compile(r"(?:amount|period|month|[pmq])[ _-]?([0-9]{1,3})", re.I)
 
 
 @dataclass
@@ -68,7 +69,7 @@ class Ledger:
     def _by_header(self, header: Row, form: Format) -> None:
         fixed = [self._as_in_name("location"), self._as_in_name("category"), self._period]
         self.layout = layout = Layout.by_name(header, [*self._dimensions, *fixed], form)
-        needed = (each.column for each in self._target.dimensions if not each.has_default)
+        needed = (each.column for each in self._target.dimensions if each.is_required)
         if missing := layout.absent(needed):
             raise BadFileError(f"the header has no column {quoted(missing)}", header.line)
         for index, name in list(layout.unknown.items()):
@@ -83,14 +84,9 @@ class Ledger:
             self._add_amount(amounts[0], None)
         else:
             self._amounts_by_header(header)
-        for index, name in layout.unknown.items():
-            cells = (row.cells[index] for row in self._table.sample if index < len(row.cells))
-            if any(map(NUMERIC.fullmatch, cells)):
-                raise BadFileError(
-                    f'"{name}" is one amount column too many: it holds figures, but is no period'
-                    " and no column of the target. Remove it, or set ignore_columns",
-                    header.line,
-                )
+        if layout.unknown and (unfilled := layout.absent(self._dimensions)):
+            raise layout.misspelled(unfilled, header.line)
+        layout.remarks = dict(layout.unknown)
 
     def _amounts_by_header(self, header: Row) -> None:
         unknown = self.layout.unknown
@@ -106,7 +102,8 @@ class Ledger:
             amounts = [i for i, name in unknown.items() if key(name) == "amount"]
             periods = self._periods_by_place(len(amounts or unknown), header.line)
             named = dict(zip(amounts or unknown, periods, strict=True))
-            self._check_month_names(named, header)
+            if not self._mappings:
+                self._check_places(named, header)
         elif missing := [period for period in self._periods if period not in named.values()]:
             raise BadFileError(
                 f"wrong number of amount columns: there is none for period {missing[0]}",
@@ -117,12 +114,20 @@ class Ledger:
         for index, period in named.items():
             self._add_amount(index, period)
 
-    def _check_month_names(self, periods: dict[int, str], header: Row) -> None:
-        """A header such as Feb has no year, but it must not contradict its place."""
-        for index, period in periods.items():
+    def _check_places(self, periods: dict[int, str], header: Row) -> None:
+        """Headers such as Feb or P2 name no period, but they must not contradict their places."""
+        previous = -1
+        for place, (index, period) in enumerate(periods.items(), 1):
             name = header.cells[index]
-            month = self._read_period(f"{name} {period[:4]}") if name.isalpha() else None
-            if month and month[:7] != period[:7] and not self._mappings:
+            if name.isalpha() and (month := self._read_period(f"{name} {period[:4]}")):
+                fits = month[:7] == period[:7]
+            elif name.isdecimal() and len(name) < 4:
+                fits = int(name) in (place, int(period[5:7]))
+            elif numbered := NUMBERED.fullmatch(name):
+                fits, previous = int(numbered[1]) > previous, int(numbered[1])
+            else:
+                fits = key(name) == "amount" or (len(periods) == 1 and not re.search(r"\d", name))
+            if not fits:
                 raise BadFileError(f'column "{name}" is where period {period} is due', header.line)
 
     def _by_position(self, first: Row) -> None:

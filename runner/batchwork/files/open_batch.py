@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
-from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from batchwork.errors import BatchworkError
 from batchwork.files.batch import BadRowsError, Batch, Load, ask
 from batchwork.files.columns import Column
 from batchwork.files.confine import inside
-from batchwork.files.copying import Copier, blames_data, copy_into
-from batchwork.files.grid import BadFileError, Block, Format
+from batchwork.files.copying import Copier, blames_data, copy_into, copy_through
+from batchwork.files.destination import WAITING_ROWS
+from batchwork.files.grid import BadFileError, Format
 from batchwork.files.inbox import BATCH_ID, File
 from batchwork.files.layout import TableColumn
 from batchwork.files.ledger import Ledger, Target
@@ -28,7 +28,6 @@ from batchwork.files.text import tidy
 from batchwork.task import Task
 
 PARALLEL_SESSIONS = 4
-ROWS = sql.Identifier("pg_temp", "batchwork_rows")
 
 
 class OpenBatch:
@@ -72,7 +71,7 @@ class OpenBatch:
     def _describe(self, table: str) -> Target:
         query = "select name, slot, kind, scale, default_sql from batchwork_private.dimension_columns(%s)"
         dimensions = [
-            TableColumn(Column(name, slot, kind, scale), default is not None)
+            TableColumn(Column(name, slot, kind, scale), is_required=default is None)
             for name, slot, kind, scale, default in self._task.db.execute(query, [table])
         ]
         query = "select name, scale from batchwork_private.fillable_columns(%s)"
@@ -157,7 +156,7 @@ class OpenBatch:
         target, plan = self._target.table, Jsonb(load.facts)
         ask(task, "select batchwork_private.prepare_rows(%s, %s::date[])", target, periods)
         copier = Copier(task.db, load.file.path.stat().st_size)
-        copier.load(reader, copy_into(task.db, ROWS, reader), load.reject)
+        copier.load(reader, copy_into(task.db, WAITING_ROWS, reader), load.reject)
         if load.rejects:
             raise BadRowsError(load)
         query = "select * from batchwork_private.count_amounts(%s::date[])"
@@ -180,18 +179,12 @@ class OpenBatch:
         """The target refused the file as a whole. Adding it piece by piece shows the lines."""
         task.rollback()
         target, plan = self._target.table, Jsonb(load.facts)
-        write = "select batchwork_private.write_target(null, %s, %s, %s::date[], %s)"
         ask(task, "select batchwork_private.prepare_rows(%s, %s::date[])", target, periods)
-        if load.facts["method"].endswith("R"):
-            ask(task, write, target, plan, periods, "RR")
+        query = "select batchwork_private.trial_sql(%s, %s, %s::date[])"
+        write = copy_through(task.db, reader, ask(task, query, target, plan, periods))
         task.db.execute("set constraints all immediate")
-        copy = copy_into(task.db, ROWS, reader)
-
-        def accumulate(blocks: Iterable[Block]) -> None:
-            copy(blocks)
-            ask(task, write, target, plan, periods, "AA")
-            task.db.execute(sql.SQL("truncate {}").format(ROWS))
-
-        Copier(task.db, load.file.path.stat().st_size).load(reader, accumulate, load.reject)
+        # A deferrable key rules out ON CONFLICT. The file is then refused without its lines.
+        with contextlib.suppress(psycopg.errors.ObjectNotInPrerequisiteState):
+            Copier(task.db, load.file.path.stat().st_size).load(reader, write, load.reject)
         if load.rejects:
             raise BadRowsError(load)

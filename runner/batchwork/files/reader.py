@@ -10,12 +10,13 @@ from batchwork.files.columns import BadCellError, Column, plain_rows, plain_valu
 from batchwork.files.grid import BAD_FILE, BadFileError, Block, Fault, Format, Number, Reject, Row
 from batchwork.files.layout import Layout
 from batchwork.files.spelling import Readings, Spelling, is_ambiguous
-from batchwork.files.table import Table
+from batchwork.files.table import NUMERIC, Table
 
 TOTAL = r"(?:grand ?|sub[ -]?)?totals?:?"
 TOTAL_CELL = re.compile(TOTAL, re.I)
 TOTAL_LINE = re.compile(rf'\n[\t;|,"]*+{TOTAL}[\t;|,"]', re.I)
 NOT_FINITE = re.compile(r"nan|[-+]?inf(inity)?", re.I)
+SIGN = re.compile(r"[-+dc]|dr|cr|debit|credit", re.I)
 SURVEY_ROWS = 1000
 
 
@@ -39,6 +40,7 @@ class Reader:
         self._table = table
         self._layout = dict(sorted(layout.columns.items()))
         self._known = layout.ignored | set(layout.columns)
+        self._remarks = layout.remarks
         self._total_rows = form.total_rows
         self._least = max(self._known) + 1
         self._width = table.width(self._least)
@@ -93,6 +95,7 @@ class Reader:
             rows = [row for row in rows if not self._is_total(row)]
         rows = [self._check_shape(row) for row in rows]
         sound = [row for row in rows if not row.problem]
+        self._check_remarks(sound)
         readings = {s.noun: self._read_odd_cells(sound, s) for s in (self._numbers, self._dates)}
         lines: list[int] = []
         records: list[str] = []
@@ -125,6 +128,15 @@ class Reader:
         if not problem and self._total_rows == "refuse" and self._is_total(row):
             problem = "the row looks like a total: remove it, or set total_rows to skip or load"
         return row._replace(problem=problem) if problem else row
+
+    def _check_remarks(self, rows: list[Row]) -> None:
+        for row, (index, name) in itertools.product(rows, self._remarks.items()):
+            if NUMERIC.fullmatch(row.cells[index]) or SIGN.fullmatch(row.cells[index]):
+                raise BadFileError(
+                    f'"{name}" holds an amount or its sign ("{row.cells[index]}"), but is no period'
+                    " and no column of the target. Remove it, or set ignore_columns",
+                    row.line,
+                )
 
     def _is_total(self, row: Row) -> bool:
         """Whether the row has figures under the word Total, or under no label at all."""
@@ -210,7 +222,11 @@ class Reader:
         else:
             value = spelling.pick(readings[spelling.noun][cell])
         if value is None:
-            given = f' with {spelling.setting} "{spelling.chosen}"' if spelling.chosen else ""
+            given = (
+                f' in a file whose {spelling.setting} is "{spelling.chosen}"'
+                if spelling.chosen
+                else ""
+            )
             raise BadCellError(f"is not a {spelling.noun}{given}")
         if column.scale is None:
             return value

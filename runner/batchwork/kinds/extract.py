@@ -6,12 +6,10 @@ from typing import Any
 from psycopg import sql
 
 from batchwork.errors import BatchworkError
-from batchwork.files.destination import Destination
+from batchwork.files.destination import WAITING_ROWS, Destination
 from batchwork.files.table import key
 from batchwork.task import Task
 from batchwork.tools import Tools
-
-STAGING = sql.Identifier("pg_temp", "batchwork_rows")
 
 
 def available(tools: Tools) -> bool:
@@ -33,18 +31,12 @@ def execute(task: Task) -> None:
     with query_source(task) as (labels, blocks):
         names = _match(labels, known, destination.name)
         columns = sql.SQL(", ").join(map(sql.Identifier, names))
-        conflict: sql.Composable = sql.SQL("")
-        if mode == "upsert":
-            conflict = destination.on_conflict(names, task.options["key"])
-        elif mode == "replace":
+        insert = destination.prepare_insert(names, task.options)
+        if mode == "replace":
             destination.empty()
-        if is_staged := mode == "upsert" or not destination.takes_copy:
-            create = "create temp table {} on commit drop as select {} from {} with no data"
-            db.execute(sql.SQL(create).format(STAGING, columns, table))
-        count = _copy(task, STAGING if is_staged else table, columns, blocks)
-    if is_staged:
-        insert = "insert into {0} ({1}) overriding system value select {1} from {2} {3}"
-        db.execute(sql.SQL(insert).format(table, columns, STAGING, conflict))
+        count = _copy(task, WAITING_ROWS if insert else table, columns, blocks)
+    if insert:
+        db.execute(insert)
     task.progress(done=count, total=count)
 
 

@@ -142,9 +142,8 @@ class Attempt:
         done: int | None = None,
         total: int | None = None,
         uncommitted: int | None = None,
-        rejected: str | None = None,
     ) -> None:
-        self._report("report_progress", done, total, uncommitted, rejected)
+        self._report("report_progress", done, total, uncommitted)
 
     def keeps_lane(self) -> bool:
         return bool(self._report("keep_lane"))
