@@ -38,7 +38,7 @@ return digits::integer
     + case when length(digits) > 2 then 0 when digits::integer < 70 then 2000 else 1900 end;
 
 -- Puts 31/01/2024 in ISO order. What does not depend on DateStyle is left for the column's own
--- type to read, except a bare number, which is more likely a spreadsheet's count of days.
+-- type to read, except words such as `now`, and a bare number, which may be a count of days.
 create or replace function batchwork_private.read_date(cell text, date_order text) returns text
 language plpgsql immutable strict parallel safe as $$
 declare
@@ -48,7 +48,11 @@ declare
     month integer := parts[case date_order when 'dmy' then 2 else 1 end]::integer;
 begin
     if parts is null then
-        return case when cell !~ '^[0-9]+(\.[0-9]*)?$' or cell ~ '^[12][0-9]{7}$' then cell end;
+        return case
+            when cell ~* '^([12][0-9]{7}|-?infinity)$' then cell
+            when cell !~ '^[0-9]+(\.[0-9]*)?$|^[^0-9]*$|(^|[^0-9:])[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]'
+                then cell
+        end;
     elsif month between 1 and 12 and day between 1 and 31 then
         return format('%s-%s-%s%s', batchwork_private.full_year(parts[3]),
             to_char(month, 'FM00'), to_char(day, 'FM00'), parts[4]);

@@ -165,6 +165,8 @@ def test_an_import_reads_dates_and_numbers_as_they_were_meant(site, content, opt
     [
         ("day,amount\n01/02/2024,1\n", "Set date_order"),
         ("day,amount\n45323,1\n", "not a date"),
+        ("day,amount\nThu 01/02/2024,1\n", "not a date"),
+        ("day,amount\ntoday,1\n", "not a date"),
         ("day,ammount\n2024-02-01,1\n", 'no column "ammount"'),
         ("day,amount,amount\n2024-02-01,1,2\n", "twice"),
         ("when,much\n2024-02-01,1\n", "set header to false"),
