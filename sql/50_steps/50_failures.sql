@@ -84,7 +84,7 @@ begin
     -- A stop that comes after the last record has committed changes nothing.
     if step.action is not distinct from 'records' and batchwork_private.end_batch_if_complete(step) then
         return;
-    elsif step.stopping = 'failed' and step.action is distinct from 'undo'
+    elsif step.stopping is not distinct from 'failed' and step.action is distinct from 'undo'
         and batchwork_private.retry(step)
     then
         return;

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+KEEPING_VARIABLES = "set -a; touch .variables; . ./.variables\n{}\nexport -p > .variables"
 
 
 def code_blocks(page, *languages):
@@ -31,7 +32,7 @@ def follow(db, page, **env):
             continue
         result = subprocess.run(
             commands[language],
-            input=text,
+            input=KEEPING_VARIABLES.format(text) if language == "sh" else text,
             cwd=db.folder,
             env=db.environment(PATH=path, **env),
             stdout=subprocess.PIPE,
