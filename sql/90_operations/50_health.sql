@@ -179,3 +179,14 @@ create or replace view batchwork.active_runs with (security_invoker) as
 select * from batchwork.task_log
 where run_id = any((select batchwork_private.unfinished_run_ids(current_user))::bigint[]);
 comment on view batchwork.active_runs is 'The pending and running rows of task_log, found without reading the history.';
+do $$
+declare
+    copied record;
+begin
+    for copied in
+        select attname, col_description(attrelid, attnum) as comment from pg_attribute
+        where attrelid = 'batchwork.task_log'::regclass and attnum > 0
+    loop
+        execute format('comment on column batchwork.active_runs.%I is %L', copied.attname, copied.comment);
+    end loop;
+end $$;

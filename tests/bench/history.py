@@ -34,9 +34,10 @@ HISTORY = """
         lateral (select now() - interval '80 days' * (1 - id::float8 / %(runs)s) as at) time
 """
 SIZE = """
-    select (select count(*) from batchwork_private.steps), (select count(*) from batchwork.scheduled_jobs),
+    select (select count(*) from batchwork_private.steps) as runs,
+        (select count(*) from batchwork.scheduled_jobs) as jobs,
         (pg_total_relation_size('batchwork_private.steps')
-            + pg_total_relation_size('batchwork.scheduled_jobs')) / 2 ^ 20
+            + pg_total_relation_size('batchwork.scheduled_jobs')) / 2 ^ 20 as mb
 """
 
 

@@ -23,7 +23,7 @@ def follow(db: Connection, run_id: int, check: Callable[[], None] = lambda: None
     console = Console(stderr=True)
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
+        progress.BarColumn(complete_style="cyan", finished_style="green"),
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
         progress.TimeRemainingColumn(),
