@@ -1,6 +1,6 @@
 """A long history stays quick to read, and pruning keeps the tables from growing.
 
-PYTHONPATH=runner:tests python tests/bench/history.py [--runs N] [--load-seconds S]
+PYTHONPATH=runner:tests python tests/bench/history.py [--runs N] [--load-seconds S] [--rate N]
 """
 
 import argparse
@@ -108,7 +108,7 @@ def reading(bench, runs):
     return is_met
 
 
-def steady_load(bench, seconds, rate=500):
+def steady_load(bench, seconds, rate):
     """Space is reused after autovacuum, which comes once a minute, so this takes a few."""
     print(f"\n{rate} jobs a second, keep_history 10 s\n seconds      runs      jobs        MB")
     with bench.database() as db:
@@ -135,10 +135,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5_000_000)
     parser.add_argument("--load-seconds", type=int, default=300)
+    parser.add_argument("--rate", type=int, default=500, help="jobs a second")
     options = parser.parse_args()
     with workloads.bench() as bench:
         met = [
             not options.runs or reading(bench, options.runs),
-            not options.load_seconds or steady_load(bench, options.load_seconds),
+            not options.load_seconds or steady_load(bench, options.load_seconds, options.rate),
         ]
     raise SystemExit(0 if all(met) else "a goal was missed")
