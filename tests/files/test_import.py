@@ -95,6 +95,12 @@ def test_upsert_changes_only_the_files_columns_and_the_later_row_wins(site):
     )
 
 
+def test_upsert_keeps_every_row_whose_key_is_null(site):
+    site.db.execute("alter table t add unique (name)")
+    site.take_in("id,name\n1,\n2,\n3,a\n4,a\n", mode="upsert", key=["name"])
+    assert ids(site) == [1, 2, 4]
+
+
 def test_an_appended_file_is_never_loaded_twice(site):
     site.db.execute("alter table t drop constraint t_pkey")
     site.take_in("id\n1\n")

@@ -25,9 +25,12 @@ class Destination:
         self._db.execute(lock, [f"batchwork replace {self.name}"])
         self._db.execute(sql.SQL("delete from {}").format(sql.SQL(self.name)))
 
-    def prepare_insert(self, names: list[str], options: dict[str, Any]) -> str | None:
+    def prepare_insert(
+        self, names: list[str], options: dict[str, Any], *, last_wins: bool = False
+    ) -> str | None:
         """None if rows can be copied straight in. Else what inserts them from WAITING_ROWS."""
         if self._takes_copy and options["mode"] != "upsert":
             return None
-        query = "select batchwork_private.prepare_insert(%s, %s, %s)"
-        return str(self._db.execute(query, [self.name, names, Jsonb(options)]).fetchall()[0][0])
+        query = "select batchwork_private.prepare_insert(%s, %s, %s, %s)"
+        arguments = [self.name, names, Jsonb(options), last_wins]
+        return str(self._db.execute(query, arguments).fetchall()[0][0])

@@ -131,7 +131,6 @@ class Import:
 
     def _writer(self, reader: Reader) -> Write:
         names = [column.name for column in reader.columns]
-        if insert := self._destination.prepare_insert(names, self._task.options):
-            # A key that occurs twice fails the insert, which is then split: the later row wins.
+        if insert := self._destination.prepare_insert(names, self._task.options, last_wins=True):
             return copy_through(self._task.db, reader, insert)
         return copy_into(self._task.db, sql.SQL(self._table), reader)
