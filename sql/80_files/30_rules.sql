@@ -22,6 +22,14 @@ begin
         perform batchwork_private.fail('BW002', pg_catalog.format(
             'target application "%s": table %s has no column %s', new.name, target, missing));
     end if;
+    if not exists (
+        select from pg_catalog.pg_index
+        join pg_catalog.pg_attribute on (attrelid, attnum) = (indrelid, indkey[0])
+        where indrelid = target and attname in ('location', 'category', 'period')
+    ) then
+        raise notice 'every load will scan all of table %', target using hint = pg_catalog.format(
+            'To avoid that: create index on %s (location, category, period);', target);
+    end if;
     new.target_table := batchwork_private.qualified_name(target);
     return new;
 end $$;

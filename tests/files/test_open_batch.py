@@ -2,6 +2,7 @@
 
 import datetime
 
+import psycopg
 import pytest
 
 from support.files import INBOX, cells, month
@@ -196,6 +197,20 @@ def test_unfinished_files_are_left_alone_and_an_empty_inbox_is_a_success(site):
     names = [f".{NAME}", f"{NAME}.part", f"{NAME}.TMP", f"~${NAME}"]
     assert site.load(dict.fromkeys(names, TWO)).result == "success"
     assert site.listing() == sorted(names)
+
+
+def test_a_target_is_checked_when_it_is_named(db):
+    notices = []
+    db.connection.add_notice_handler(lambda notice: notices.append(notice.message_hint))
+    db.execute("create table ledger (location text, category text, period date)")
+    with pytest.raises(psycopg.Error, match="has no column amount"):
+        db.insert("target_applications", name="a", target_table="ledger")
+    db.execute("alter table ledger add amount numeric")
+    db.insert("target_applications", name="a", target_table="ledger")
+    (hint,) = notices
+    db.execute(hint.partition(":")[2])
+    db.insert("target_applications", name="b", target_table="ledger")
+    assert len(notices) == 1
 
 
 def test_a_closed_application_takes_nothing(site):
