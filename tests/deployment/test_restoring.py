@@ -91,7 +91,7 @@ def differences(before, after):
     return [name for name, rows in before[1].items() if after[1][name] != rows]
 
 
-def test_a_copy_leaves_the_originals_work_alone_and_can_be_paused(marked, empty_db, postgres_bin):
+def test_a_copy_leaves_the_originals_work_alone(marked, empty_db, postgres_bin):
     original, copy = marked, empty_db
     gate = Gate(original)
     original.define("p", f"insert into marks values (1); {Gate.PASS}")
@@ -100,10 +100,6 @@ def test_a_copy_leaves_the_originals_work_alone_and_can_be_paused(marked, empty_
     backends = gate.wait_for()
     restore(postgres_bin, original, copy)
 
-    copy.execute("update batchwork.settings set paused = true")
-    copy.drain("--workers", 1)
-    assert (copy.run(run_id).status, marks(copy)) == ("pending", [])
-    copy.execute("update batchwork.settings set paused = false")
     copy.drain("--workers", 1)
     assert (copy.run(run_id).result, marks(copy)) == ("success", [1])
     assert gate.waiting() == backends

@@ -70,10 +70,11 @@ def test_a_lost_backend_is_ended_however_late_that_becomes_possible(marked):
 
 
 def test_a_cancel_that_lands_in_a_notice_stops_the_worker_cleanly(db):
-    db.define("p", "begin loop raise notice 'still here'; perform pg_sleep(0.001); end loop; end")
+    db.execute("create sequence notices")
+    db.define("p", "begin loop raise notice '%', nextval('notices'); end loop; end")
     run_id = db.submit("p")
     runner = db.start_runner("--workers", 1)
-    db.wait_until("select wait_event = 'PgSleep' from pg_stat_activity where datname = %s", db.name)
+    db.wait_until("select last_value > 1000 from notices")
     db.execute("select batchwork.cancel(%s)", run_id)
     db.wait_until("select count(claim_id) = 0 from batchwork_private.workers")
     assert "Traceback" not in runner.log.read_text()
