@@ -68,8 +68,9 @@ def send(processes, number):
 class Faults:
     """Each public method is a fault. One that lasts returns the function that ends it."""
 
-    def __init__(self, db, server, hosts, choices):
+    def __init__(self, db, server, hosts, work, choices):
         self._db = db
+        self._work = work
         self._hosts = hosts
         self.servers = [server]
         self.cleanup = contextlib.ExitStack()
@@ -154,6 +155,10 @@ class Faults:
 
     def cancel_unheard(self, host):
         """With every supervisor frozen nobody stops the canceled work. Only the fence is left."""
+        self._work.order(self.admin, self._random, "slow")
+        with contextlib.suppress(AssertionError):  # other faults may hold up every runner
+            query = f"select status = 'running' from {UNFINISHED} and path = 'slow'"
+            self.admin.wait_until(query, timeout=1)
         thaw = self._freeze([first for each in self._hosts for first in each.processes()[:1]])
         try:
             time.sleep(0.1)  # for calls that were under way
@@ -191,7 +196,7 @@ class Storm:
         self._choices = random.Random(f"choices {seed}")
         self._work = Workload(db, [db.new_role("north"), db.new_role("south")])
         self._hosts = [Host(db, server) for _ in range(RUNNERS)]
-        self._faults = Faults(db, server, self._hosts, self._choices)
+        self._faults = Faults(db, server, self._hosts, self._work, self._choices)
         self._lasting = []
         self.figures = Counter()
 

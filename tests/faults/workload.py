@@ -123,20 +123,21 @@ class Workload:
                     "scheduled_jobs", job_name="tick", name=name, params={"job": name}, **rule
                 )
 
-    def order(self, session, random):
+    def order(self, session, random, urgent_path=None):
         """Places one order, or many for a plain job, so that workers claim them in bulk."""
-        path, owner = random.choice(self.paths), random.choice(self._owners).role
+        path, owner = urgent_path or random.choice(self.paths), random.choice(self._owners).role
         session.execute(
             """
             with placed as (
                 insert into orders (path, role) select %s, %s from generate_series(1, %s) returning *
             )
-            insert into batchwork.scheduled_jobs (job_name, owner, params)
-            select path, role, jsonb_build_object('order_id', id) from placed
+            insert into batchwork.scheduled_jobs (job_name, owner, params, priority)
+            select path, role, jsonb_build_object('order_id', id), %s from placed
             """,
             path,
             owner,
             80 if path in PLAIN else 1,
+            int(urgent_path is not None),
         )
 
     @staticmethod
