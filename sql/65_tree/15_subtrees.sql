@@ -24,7 +24,7 @@ end $$;
 -- Before an editor takes a subtree from its place.
 create or replace function batchwork_private.admit_removal(who batchwork_private.caller, top text)
 returns void
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+language plpgsql as $$
 declare
     me oid := batchwork_private.role_oid(who);
 begin

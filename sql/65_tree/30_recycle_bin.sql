@@ -1,18 +1,6 @@
 -- A DELETE puts each row into the bin as it goes, those that the cascade takes included. When the
 -- statement ends, those rows become one deletion.
 
-create or replace function batchwork_private.check_deletion() returns trigger
-language plpgsql set search_path = pg_catalog, pg_temp as $$
-begin
-    if not batchwork_private.is_admin(current_user) then
-        perform batchwork_private.admit_removal(current_user, old.path);
-    end if;
-    return old;
-end $$;
-
-create or replace trigger a_check_deletion before delete on batchwork.processes
-for each row execute function batchwork_private.check_deletion();
-
 create or replace function batchwork_private.put_in_bin() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
@@ -24,12 +12,40 @@ begin
     return old;
 end $$;
 
-create or replace trigger b_put_in_bin before delete on batchwork.processes
+create or replace trigger a_put_in_bin before delete on batchwork.processes
 for each row execute function batchwork_private.put_in_bin();
 
-create or replace function batchwork_private.finish_deletion(who batchwork_private.caller) returns void
+-- Who deletes is noted row by row: from PostgreSQL 18 on, the end of a statement that has
+-- cascaded runs as the table's owner.
+create or replace function batchwork_private.admit_deletion(who batchwork_private.caller, target text, target_id integer)
+returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    if not batchwork_private.is_admin(who) then
+        perform batchwork_private.admit_removal(who, target);
+    end if;
+    update batchwork_private.binned set deleted_by = who where process_id = target_id and deleted_by is null;
+end $$;
+
+create or replace function batchwork_private.check_deletion() returns trigger
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    perform batchwork_private.admit_deletion(current_user, old.path, old.id);
+    return old;
+end $$;
+
+create or replace trigger b_check_deletion before delete on batchwork.processes
+for each row execute function batchwork_private.check_deletion();
+
+create or replace function batchwork_private.finish_deletion() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp set jit = off as $$
 declare
+    -- The rows that the cascade took are the installer's.
+    who text := (
+        select deleted_by from (select distinct deleted_by from batchwork_private.binned where deletion is null) signed
+        order by batchwork_private.role_is_admin(batchwork_private.role_oid(deleted_by)),
+            batchwork_private.role_oid(deleted_by) = batchwork_private.installer()
+        limit 1);
     me oid := batchwork_private.role_oid(who);
     moment timestamptz := batchwork_private.clock();
     gone record;
@@ -37,9 +53,9 @@ begin
     select array_agg(process_id) as ids, array_agg(parent_id) as parents, array_agg(path) as paths
     into gone from batchwork_private.binned where deletion is null;
     if gone.ids is null then
-        return;
+        return null;
     end if;
-    if not batchwork_private.is_admin(who) then
+    if not batchwork_private.role_is_admin(me) then
         perform batchwork_private.mark_groups(me, gone.parents);
         -- A job that is only disabled is not spent.
         perform batchwork_private.fail('42501', format(
@@ -68,17 +84,11 @@ begin
     set deletion = (select nextval('batchwork_private.deletions')), top = deleted.top, deleted_at = moment,
         deleted_by = who
     from deleted where binned.process_id = deleted.process_id;
-end $$;
-
-create or replace function batchwork_private.after_deletion() returns trigger
-language plpgsql set search_path = pg_catalog, pg_temp as $$
-begin
-    perform batchwork_private.finish_deletion(current_user);
     return null;
 end $$;
 
 create or replace trigger finish_deletion after delete on batchwork.processes
-for each statement execute function batchwork_private.after_deletion();
+for each statement execute function batchwork_private.finish_deletion();
 
 -- What in the bin the caller could edit. The exclusions that went there with it still count.
 create or replace function batchwork_private.bin_of(who batchwork_private.caller)

@@ -19,8 +19,8 @@ to public;
 -- Definer functions that take proof of the caller, and check its rights.
 grant execute on function
     batchwork_private.menu_for, batchwork_private.approve_for, batchwork_private.admit_edits,
-    batchwork_private.admit_removal, batchwork_private.move_for, batchwork_private.rename_for,
-    batchwork_private.copy_for, batchwork_private.finish_deletion, batchwork_private.bin_of,
+    batchwork_private.move_for, batchwork_private.rename_for,
+    batchwork_private.copy_for, batchwork_private.admit_deletion, batchwork_private.bin_of,
     batchwork_private.restore_for, batchwork_private.empty_bin_for, batchwork_private.processes_to_validate,
     batchwork_private.folders_above
 to public;

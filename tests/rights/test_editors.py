@@ -66,7 +66,9 @@ def test_an_editor_edits_under_its_own_jobs_and_runs_its_own_work(db, editor):
     editor.submit("c/mine")
     db.drain()
     assert notes(db) == [editor.role]
-    delete(editor, "c/mine")
+    delete(editor, "c/mine", "c/g")
+    query = "select distinct deleted_by from batchwork.recycle_bin where path <> 'c/g/old'"
+    assert db.column(query) == [editor.role]
     assert db.rows("select from batchwork.scheduled_jobs") == []
 
 
