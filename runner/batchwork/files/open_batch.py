@@ -147,7 +147,7 @@ class OpenBatch:
         with open_table(path, self._target.header_names, form) as table:
             ledger = Ledger(table, self._target, plan, form, self._read_period)
             note = ledger.layout.ignore_unknown()
-            reader = Reader(task.control, table, ledger.layout, form, needs_label=True)
+            reader = Reader(task.control, table, ledger.layout, form, is_ledger=True)
             self._merge(task, load, reader, ledger.amount_periods, note)
 
     def _merge(

@@ -9,7 +9,7 @@ from batchwork.database import Connection
 from batchwork.files.columns import BadCellError, Column, plain_rows, plain_value
 from batchwork.files.grid import BAD_FILE, BadFileError, Block, Fault, Format, Number, Reject, Row
 from batchwork.files.layout import Layout
-from batchwork.files.spelling import Readings, Spelling, is_ambiguous
+from batchwork.files.spelling import CURRENCY, Readings, Spelling, is_ambiguous
 from batchwork.files.table import NUMERIC, Table
 
 TOTAL = r"(?:grand ?|sub[ -]?)?totals?:?"
@@ -24,7 +24,7 @@ class Reader:
     """Reads `table`. Cells that `layout` neither places nor ignores must be empty.
 
     `db` reads oddly spelled values while COPY is running, so it is not the connection that the
-    rows go to. With `needs_label`, figures in a row that has no other value count as a total.
+    rows go to. In a ledger, a dash is zero, and figures in a row with no other value are a total.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Reader:
         layout: Layout,
         form: Format,
         *,
-        needs_label: bool = False,
+        is_ledger: bool = False,
     ) -> None:
         self._db = db
         self._table = table
@@ -44,7 +44,8 @@ class Reader:
         self._total_rows = form.total_rows
         self._least = max(self._known) + 1
         self._width = table.width(self._least)
-        self._numbers = Spelling.of_numbers(form.decimal_mark)
+        self._numbers = Spelling.of_numbers(form.decimal_mark, dash_is_zero=is_ledger)
+        self._currency: str | None = None
         self._dates = Spelling.of_dates(form.date_order)
         self._spellings = {
             index: self._dates if column.kind == "date" else self._numbers
@@ -56,7 +57,7 @@ class Reader:
             for index, column in self._layout.items()
             if not column.convert and not column.is_amount
         ]
-        self._needs_label = needs_label and bool(self._labels)
+        self._needs_label = is_ledger and bool(self._labels)
         self.columns = list(self._layout.values())
         self.delimiter = table.grid.delimiter or ","
         self._compile()
@@ -146,7 +147,9 @@ class Reader:
                 return False
             first = -1
         filled = [i for i in self._layout if i != first and i < len(row.cells) and row.cells[i]]
-        has_figures = any(self._layout[index].is_amount for index in filled)
+        has_figures = any(
+            self._layout[i].is_amount and re.search(r"\d", row.cells[i]) for i in filled
+        )
         return has_figures and not any(index in self._labels for index in filled)
 
     def _typed_cells(self, rows: list[Row], spelling: Spelling) -> Iterator[tuple[Row, int, str]]:
@@ -228,6 +231,10 @@ class Reader:
                 else ""
             )
             raise BadCellError(f"is not a {spelling.noun}{given}")
+        if sign := CURRENCY.search(cell):
+            self._currency = self._currency or sign[0]
+            if sign[0] != self._currency:
+                raise BadCellError(f"is not in {self._currency}, as earlier amounts are")
         if column.scale is None:
             return value
         whole, _, decimals = value.partition(".")
