@@ -175,7 +175,7 @@ begin
     <<rounds>>
     for round in 1 .. case when wanted and not runner.paused then 100 else 0 end loop
         for head in
-            select queue.needs, queue.owner_id, queue.run_id, role.oid, role.name, (
+            select queue.needs, queue.owner_id, queue.run_id, queue.ready_at, role.oid, role.name, (
                 select min(backend_pid) from batchwork_private.sessions
                 where worker_id = of_worker and owner_id = queue.owner_id and role.can_login) as session_pid,
                 exists (
@@ -206,7 +206,7 @@ begin
             worker.claim_id := worker.id::bigint << 32 | nextval('batchwork_private.claim_numbers');
             if head.run_id is null then
                 claim := batchwork_private.claim_due_jobs(
-                    worker, runner.name, head.needs, head.oid, head.session_pid, most);
+                    worker, runner.name, head.needs, head.oid, head.session_pid, most, head.ready_at);
             else
                 claim := batchwork_private.claim_from(
                     worker, runner.name, head.needs, head.oid, head.session_pid, most);

@@ -71,8 +71,10 @@ end $$;
 
 -- Fires the oldest ordinary jobs. Those that are plain and permitted become runs that have already
 -- started, in this claim, and the others join their queues. Returns as claim_from does.
+-- Starting at `oldest` spares a second walk over the dead rows that an old snapshot keeps.
 create or replace function batchwork_private.claim_due_jobs(
-    worker batchwork_private.workers, runner_name text, need text, owner oid, session_pid integer, most integer
+    worker batchwork_private.workers, runner_name text, need text, owner oid, session_pid integer, most integer,
+    oldest timestamptz
 ) returns json
 language plpgsql as $$
 declare
@@ -84,7 +86,7 @@ declare
 begin
     select array_agg(row_id) as row_ids, array_agg(distinct job_name) as paths into locked
     from (
-        select * from batchwork_private.ordinary_due_jobs where next_at <= moment limit most
+        select * from batchwork_private.ordinary_due_jobs where next_at between oldest and moment limit most
         for no key update skip locked
     ) due;
     if locked.row_ids is null then
