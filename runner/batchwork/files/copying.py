@@ -9,6 +9,7 @@ with no savepoint at all.
 import contextlib
 import csv
 import pickle
+import re
 import selectors
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -28,6 +29,7 @@ SAVEPOINTS = 56
 SHORTEST_COPY = 256 * 1024
 # Cardinality, data, integrity, WITH CHECK OPTION, a value too large, a trigger's own error.
 DATA_ERRORS = ("21", "22", "23", "44", "54", "P0")
+COPY_LINE = re.compile(r"^COPY .*?, \w+ ([0-9]+)", re.M)
 
 T = TypeVar("T")
 Write = Callable[[Iterable[Block]], None]
@@ -185,8 +187,10 @@ class Copier:
             write([block])
             self.loaded += len(block.lines)
         elif len(block.lines) > 1:
-            for half in block.halves():
-                self._sift(half, reader, write)
+            # Only a shortcut: the row that the server names is still tried on its own.
+            named = COPY_LINE.search(error.diag.context or "")
+            for part in block.parts(int(named[1]) - 1 if named else None):
+                self._sift(part, reader, write)
         else:
             cells = next(csv.reader([block.text], delimiter=reader.delimiter))
             item = {column.label: cell for column, cell in zip(reader.columns, cells, strict=True)}

@@ -1,7 +1,8 @@
 """What text files and worksheets have in common: numbered rows of cells."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
 from batchwork.errors import BatchworkError
@@ -62,13 +63,14 @@ class Block(NamedTuple):
     # Where a row holds a line break, `text` cannot simply be split again.
     records: list[str] | None = None
 
-    def halves(self) -> tuple["Block", "Block"]:
+    def parts(self, suspect: int | None) -> Iterator["Block"]:
+        """Its halves, with the row at index `suspect` on its own."""
         records = self.records or [f"{record}\n" for record in self.text.split("\n")[:-1]]
-        first, second = slice(len(records) // 2), slice(len(records) // 2, None)
-        return (
-            Block(self.lines[first], "".join(records[first]), records[first]),
-            Block(self.lines[second], "".join(records[second]), records[second]),
-        )
+        cuts = {0, len(records) // 2, len(records)}
+        if suspect is not None and 0 <= suspect < len(records):
+            cuts |= {suspect, suspect + 1}
+        for start, end in pairwise(sorted(cuts)):
+            yield Block(self.lines[start:end], "".join(records[start:end]), records[start:end])
 
 
 class Reject(NamedTuple):
