@@ -1,6 +1,7 @@
 """Modes, bad rows and outcomes of an import."""
 
 import datetime
+import random
 from decimal import Decimal
 
 import pytest
@@ -65,6 +66,19 @@ def test_bad_rows_are_found_by_line_in_a_long_file(site):
     run = site.take_in("\n".join(["id,name,amount", *rows]), transaction_mode="continue")
     assert [line for line, _ in site.rejects(run)] == [n + 1 + (n > 100) for n in bad]
     assert ids(site) == [n for n in range(1, 40_000) if n not in bad]
+
+
+@pytest.mark.parametrize("limit", [None, 0, 7])
+def test_scattered_bad_rows_leave_exactly_the_good_ones(site, limit):
+    chance = random.Random(limit or 1)
+    bad = {n: chance.choice(["-1", "-1", "x"]) for n in sorted(chance.sample(range(20_000), 40))}
+    rows = (f"{n},{'a' * 100},{bad.get(n, 1)}" for n in range(20_000))
+    content = "\n".join(["id,name,amount", *rows])
+    run = site.take_in(content, transaction_mode="continue", max_rejects=limit)
+    found = list(bad)[: None if limit is None else limit + 1]
+    assert [line - 2 for line, _ in site.rejects(run)] == found
+    assert ids(site) == [n for n in range(20_000 if limit is None else found[-1]) if n not in bad]
+    assert run.items_done == len(ids(site))
 
 
 def test_no_more_than_64_subtransactions_write(site):

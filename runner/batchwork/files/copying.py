@@ -1,9 +1,9 @@
 """Sending blocks to the database, and finding the rows that it refuses.
 
 A transaction may hold only so many savepoints that wrote, but those that were rolled back do
-not count. So a file goes in as a few long COPYs under a savepoint each. Where one fails, its
-blocks are tried and rolled back, halved down to the bad rows, and what passed is written again
-with no savepoint at all.
+not count. So a file goes in as a few long COPYs under a savepoint each. Where one fails, the
+block at fault is sifted: tried and rolled back, cut down to the bad rows, and what passed is
+written again with no savepoint at all.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ import re
 import selectors
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, groupby
 from typing import Generic, TypeVar
 
 import psycopg
@@ -26,6 +26,7 @@ from batchwork.files.grid import Block, Reject
 from batchwork.files.reader import Reader
 
 SAVEPOINTS = 56
+SPARE_SAVEPOINTS = 16  # of those, for a failed COPY that becomes two
 SHORTEST_COPY = 256 * 1024
 # Cardinality, data, integrity, WITH CHECK OPTION, a value too large, a trigger's own error.
 DATA_ERRORS = ("21", "22", "23", "44", "54", "P0")
@@ -43,6 +44,12 @@ def blames_data(error: psycopg.Error) -> bool:
 def explain(error: psycopg.Error) -> str:
     detail = error.diag.message_detail
     return describe(error) + (f": {detail}" if detail else "")
+
+
+def _suspect(error: psycopg.Error) -> int | None:
+    """The index of the row that the server blames. Only a hint: every row is still tried."""
+    named = COPY_LINE.search(error.diag.context or "")
+    return int(named[1]) - 1 if named else None
 
 
 class Spool(Generic[T]):
@@ -107,8 +114,9 @@ class Copier:
 
     def __init__(self, db: Connection, size: int, tolerance: int | None = None) -> None:
         self._db = db
-        self._copy_size = max(SHORTEST_COPY, size // SAVEPOINTS)
+        self._copy_size = max(SHORTEST_COPY, size // (SAVEPOINTS - SPARE_SAVEPOINTS))
         self._savepoints = SAVEPOINTS
+        self._spare_savepoints = SPARE_SAVEPOINTS
         self._tolerance = tolerance
         self.loaded = 0
         self.rejected = 0
@@ -124,23 +132,57 @@ class Copier:
         reject: Callable[[Reject], None],
         progress: Callable[[], None] = lambda: None,
     ) -> None:
-        self._on_reject = reject
+        self._reader, self._write, self._on_reject = reader, write, reject
         with contextlib.closing(reader.pieces()) as pieces:
-            while not self.stopped:
-                with contextlib.closing(Spool[Block | Reject]()) as taken:
-                    written = self._copy_some(self._take(pieces, taken), write)
-                    if not taken:
-                        return
-                    for piece in taken.drain():
-                        if self.stopped:
-                            break
-                        if isinstance(piece, Reject):
-                            self._reject(piece)
-                        elif written:
-                            self.loaded += len(piece.lines)
-                        else:
-                            self._sift(piece, reader, write)
+            while self._load_some(pieces):
                 progress()
+
+    def _load_some(self, pieces: Iterator[Block | Reject]) -> bool:
+        """One long COPY's worth. False if there was nothing more to do."""
+        if self.stopped:
+            return False
+        with contextlib.closing(Spool[Block | Reject]()) as taken:
+            blocks = self._take(pieces, taken)
+            first = next(blocks, None)
+            if first and not self._savepoints:
+                self._account(taken.drain(), written=False)
+            elif first and (error := self._attempt(chain([first], blocks), keep=True)):
+                self._recover(taken.drain(), _suspect(error))
+            else:
+                self._savepoints -= bool(first)
+                self._account(taken.drain(), written=True)
+            return bool(taken)
+
+    def _recover(self, pieces: Iterator[Block | Reject], suspect: int | None) -> None:
+        """While savepoints last, sifts only the suspect's block and copies the others again."""
+        if suspect is None or not self._spare_savepoints:
+            self._account(pieces, written=False)
+            return
+        self._spare_savepoints -= 1
+        rows = 0
+
+        def has_suspect(piece: Block | Reject) -> bool:
+            nonlocal rows
+            start = rows
+            rows += len(piece.lines) if isinstance(piece, Block) else 0
+            return start <= suspect < rows
+
+        for is_suspect, run in groupby(pieces, has_suspect):
+            if is_suspect:
+                self._account(run, written=False)
+            while self._load_some(run):
+                pass
+
+    def _account(self, pieces: Iterable[Block | Reject], *, written: bool) -> None:
+        for piece in pieces:
+            if self.stopped:
+                return
+            if isinstance(piece, Reject):
+                self._reject(piece)
+            elif written:
+                self.loaded += len(piece.lines)
+            else:
+                self._sift(piece)
 
     def _is_past_tolerance(self, rejected: int) -> bool:
         return self._tolerance is not None and rejected > self._tolerance
@@ -159,41 +201,31 @@ class Copier:
             if size >= self._copy_size or self._is_past_tolerance(rejected):
                 return
 
-    def _copy_some(self, blocks: Iterator[Block], write: Write) -> bool:
-        if (first := next(blocks, None)) is None:
-            return True
-        if not self._savepoints or self._attempt(write, chain([first], blocks), keep=True):
-            return False
-        self._savepoints -= 1
-        return True
-
-    def _attempt(
-        self, write: Write, blocks: Iterable[Block], *, keep: bool
-    ) -> psycopg.Error | None:
+    def _attempt(self, blocks: Iterable[Block], *, keep: bool) -> psycopg.Error | None:
         try:
             with self._db.transaction(force_rollback=not keep):
-                write(blocks)
+                self._write(blocks)
         except psycopg.Error as error:
             if blames_data(error):
                 return error
             raise
         return None
 
-    def _sift(self, block: Block, reader: Reader, write: Write) -> None:
+    def _sift(self, block: Block) -> None:
         if self.stopped:
             return
-        error = self._attempt(write, [block], keep=False)
+        error = self._attempt([block], keep=False)
         if error is None:
-            write([block])
+            self._write([block])
             self.loaded += len(block.lines)
         elif len(block.lines) > 1:
-            # Only a shortcut: the row that the server names is still tried on its own.
-            named = COPY_LINE.search(error.diag.context or "")
-            for part in block.parts(int(named[1]) - 1 if named else None):
-                self._sift(part, reader, write)
+            for part in block.parts(_suspect(error)):
+                self._sift(part)
         else:
-            cells = next(csv.reader([block.text], delimiter=reader.delimiter))
-            item = {column.label: cell for column, cell in zip(reader.columns, cells, strict=True)}
+            cells = next(csv.reader([block.text], delimiter=self._reader.delimiter))
+            item = {
+                column.label: cell for column, cell in zip(self._reader.columns, cells, strict=True)
+            }
             self._reject(Reject(block.lines[0], item, error.sqlstate or "", explain(error)))
 
     def _reject(self, reject: Reject) -> None:
