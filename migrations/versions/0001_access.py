@@ -34,4 +34,8 @@ def upgrade() -> None:
         role_oid oid not null,
         cluster bigint not null
     );
+    -- The installer is role 1.
+    insert into batchwork_private.roles (name, role, role_oid, cluster)
+    select rolname, oid, oid, system_identifier from pg_roles, pg_control_system()
+    where rolname = current_user;
     """)

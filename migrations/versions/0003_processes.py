@@ -80,7 +80,13 @@ def upgrade() -> None:
             check (lock_timeout between '1 millisecond' and '24 days'),
         constraint notify_when_is_never_always_not_success_or_failure
             check (notify_when in ('never', 'always', 'not_success', 'failure')),
-        constraint keep_history_is_not_negative check (keep_history >= '0')
+        constraint keep_history_is_not_negative check (keep_history >= '0'),
+        -- Huge parts that cancel out would pass the bounds above, and overflow in a runner's call.
+        constraint no_part_of_an_interval_is_negative check (0 <= least(
+            date_part('year', timeout), date_part('day', timeout), date_part('hour', timeout),
+            date_part('year', retry_wait), date_part('day', retry_wait), date_part('hour', retry_wait),
+            date_part('year', lock_retry_wait), date_part('day', lock_retry_wait), date_part('hour', lock_retry_wait),
+            date_part('year', keep_history), date_part('day', keep_history), date_part('hour', keep_history)))
     );
     create index processes_by_parent on batchwork.processes (parent_id, position);
     create index processes_by_callee on batchwork.processes (body) where kind = 'call';

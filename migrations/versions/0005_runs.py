@@ -77,6 +77,19 @@ create index skipped_recurring_runs on batchwork_private.steps (job_id, run_id)
     where on_overlap is not null and status = 'skipped';
 create unique index a_run_is_resumed_once on batchwork_private.steps (resumed_from)
     where resumed_from is not null;
+-- Only administrators see the installer's runs, so those need no index by owner.
+create index runs_by_owner on batchwork_private.steps (owner_id, run_id)
+    where step_no = 0 and owner_id <> 1;
+create index troubled_runs on batchwork_private.steps (run_id)
+    where step_no = 0 and (result <> 'success' or status in ('canceled', 'skipped'));
+
+-- How far pruning has come on its way through the ids, and where this round ends.
+create table batchwork_private.sweeps (
+    subject text primary key,
+    after_id bigint not null default 0,
+    last_id bigint not null default 0
+) with (fillfactor = 20);
+insert into batchwork_private.sweeps (subject) values ('runs'), ('jobs');
 
 -- Only attempts with something to tell. The step's own row describes a quiet one.
 create table batchwork_private.attempts (

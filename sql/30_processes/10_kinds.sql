@@ -31,7 +31,10 @@ $$;
 create or replace function batchwork_private.is_duration(value text) returns boolean
 language plpgsql stable as $$
 begin
-    return value::interval between '0' and '100 years';
+    return (
+        select span between '0' and '100 years'
+            and 0 <= least(date_part('year', span), date_part('day', span), date_part('hour', span))
+        from cast(value as interval) span);
 exception when data_exception then
     return false;
 end $$;

@@ -113,3 +113,14 @@ def test_a_run_waits_for_its_queue_and_follows_a_change_of_it(db):
     db.wait_until("select message like '%queue \"night\"%' from batchwork.task_log")
     db.execute("update batchwork.processes set queue = 'default'")
     assert db.wait_for_end(run_id).result == "success"
+
+
+def test_an_interval_whose_huge_parts_cancel_out_is_refused(db):
+    sly = "1000000 years -359999999 days"
+    db.define("p", "select 1")
+    with pytest.raises(psycopg.Error, match="alert_after"):
+        db.insert("scheduled_jobs", job_name="p", alert_after=sly)
+    with pytest.raises(psycopg.Error, match="interval_is_negative"):
+        db.define("q", "select 1", timeout=sly)
+    with pytest.raises(psycopg.Error, match='option "for"'):
+        db.define("q", kind="wait", options={"for": sly})
