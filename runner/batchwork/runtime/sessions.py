@@ -20,6 +20,8 @@ from batchwork.runtime.notices import Notices
 MOST_SESSIONS = 8
 # A session is opened anew after this long, and so picks up ALTER ROLE ... SET.
 LIFETIME_SECONDS = 600
+# A short job prepares no statements, and so needs no round trip to forget them.
+USES_BEFORE_PREPARING = 10
 
 # The server ends a backend whose worker has died, even in the middle of a statement.
 SETTINGS = (
@@ -38,11 +40,13 @@ class OwnerConnection(psycopg.Connection[Any]):
     """`prelude` is sent before the next use, so a handler that never queries costs no trip."""
 
     prelude: str | None = None
-    was_used = False
+    uses = 0
     savepoints = 0
 
     def wait(self, *args: Any, **kwargs: Any) -> Any:
-        self.was_used = True
+        self.uses += 1
+        if self.uses == USES_BEFORE_PREPARING:
+            self.prepare_threshold = 2
         if self.prelude:
             prelude, self.prelude = self.prelude, None
             self.savepoints += 1
@@ -66,6 +70,7 @@ class Session:
     def __init__(self, control: Control, worker_id: int, owner_id: int, role: str) -> None:
         self.role = role
         self.db = database.connect_with(OwnerConnection, control.conninfo_of(role))
+        self.db.prepare_threshold = None
         self.notices = Notices()
         self.db.add_notice_handler(self.notices.receive)
         self._expires = time.monotonic() + LIFETIME_SECONDS
@@ -111,10 +116,9 @@ class Session:
         """Leaves nothing of one job for the next. `first` travels in the same round trip."""
         self.db.prelude = None
         self.send(first + self._reset)
-        if self.db.was_used:
-            self.db.row_factory = tuple_row
+        if self.db.prepare_threshold is not None:
             self.db.execute("deallocate all", prepare=False)  # so that psycopg forgets them too
-            self.db.was_used = False
+        self.db.row_factory, self.db.prepare_threshold, self.db.uses = tuple_row, None, 0
         self.notices.clear()
 
     def is_usable(self) -> bool:
