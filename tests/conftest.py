@@ -1,5 +1,6 @@
 """Every test gets its own database, copied from one that an ordinary role installed."""
 
+import os
 import secrets
 
 import psycopg
@@ -11,6 +12,14 @@ from support.billing import make_marks
 from support.database import Database
 from support.outside import MailServer, web_server
 from support.server import bin_folder, postgres_server, throwaway_server
+
+# Tests start the command a thousand times, and each would compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_xdist_auto_num_workers():
+    """Tests spend about half of their time waiting."""
+    return 2 * os.cpu_count()
 
 
 @pytest.fixture(scope="session")

@@ -81,8 +81,8 @@ def test_health_names_work_that_nobody_can_serve_now_or_later(db):
 
 
 def test_health_names_the_old_transaction_that_slows_claims(db):
-    db.define("job", "select 1")
-    start(db)
+    db.define("job", "nothing", kind="python")
+    start(db, "--import", "support.handlers")
     reader = db.new_role("reader")
     reader.execute("begin isolation level repeatable read")
     pid = reader.value("select pg_backend_pid()")
