@@ -1,4 +1,66 @@
 -- The one place that reads SQL text. It knows quotes, dollar quotes and nested comments.
+
+-- Where the comment or the quoted text that may start at `first` ends, and what stands for it:
+-- a space for a comment, else a quote. Any other atom stands for itself.
+create or replace function batchwork_private.scan_enclosed(
+    atoms text[], first integer, out last integer, out token text
+)
+language plpgsql immutable as $$
+declare
+    total integer := cardinality(atoms);
+    tag text[];
+    nesting integer;
+    escapes boolean;
+begin
+    last := first;
+    token := atoms[first];
+    if token = '-' and atoms[first + 1] = '-' then
+        while atoms[last + 1] not in (e'\n', e'\r') loop
+            last := last + 1;
+        end loop;
+        token := ' ';
+    elsif token = '/' and atoms[first + 1] = '*' then
+        last := first + 1;
+        nesting := 1;
+        while nesting > 0 and last < total loop
+            last := last + 1;
+            if atoms[last] || atoms[last + 1] in ('/*', '*/') then
+                nesting := nesting + case atoms[last] when '/' then 1 else -1 end;
+                last := last + 1;
+            end if;
+        end loop;
+        -- An unclosed comment stays in, for the server to report.
+        token := case when nesting = 0 then ' ' else '''' end;
+    elsif token in ('''', '"') then
+        escapes := token = '''' and lower(atoms[first - 1]) is not distinct from 'e';
+        loop
+            last := last + 1;
+            exit when last >= total or atoms[last] = token and atoms[last + 1] <> token;
+            if atoms[last] = token or escapes and atoms[last] = chr(92) then
+                last := last + 1;
+            end if;
+        end loop;
+    elsif token = '$' and coalesce(atoms[first - 1], ' ') !~ '^[\w$]' then
+        tag := case
+            when atoms[first + 1] = '$' then array['$', '$']
+            when atoms[first + 2] = '$' and atoms[first + 1] ~ '^[^\s\d[:punct:]]|^_'
+                then array['$', atoms[first + 1], '$']
+        end;
+        if tag is not null then
+            last := first + cardinality(tag);
+            while last <= total and not (
+                atoms[last] = '$' and atoms[last + 1] = tag[2]
+                and atoms[last + cardinality(tag) - 1] = '$'
+            ) loop
+                last := last + 1;
+            end loop;
+            last := last + cardinality(tag) - 1;
+            token := '''';
+        end if;
+    end if;
+end $$;
+
+-- A row for each statement of a script.
 --   statement  the text without comments or its semicolon
 --   outline    its words and signs outside quotes and brackets, in lower case, a space apart
 --   words      the same, inside brackets too
@@ -20,56 +82,15 @@ declare
     kept text[] := array[]::text[];
     outer_words text[] := array[]::text[];
     all_words text[] := array[]::text[];
-    tag text[];
-    nesting integer;
-    escapes boolean;
+    scanned record;
 begin
     while first <= total + 1 loop
         last := first;
         token := lower(atoms[first]);
-        if token = '-' and atoms[first + 1] = '-' then
-            while atoms[last + 1] not in (e'\n', e'\r') loop
-                last := last + 1;
-            end loop;
-            token := ' ';
-        elsif token = '/' and atoms[first + 1] = '*' then
-            last := first + 1;
-            nesting := 1;
-            while nesting > 0 and last < total loop
-                last := last + 1;
-                if atoms[last] || atoms[last + 1] in ('/*', '*/') then
-                    nesting := nesting + case atoms[last] when '/' then 1 else -1 end;
-                    last := last + 1;
-                end if;
-            end loop;
-            -- An unclosed comment stays in, for the server to report.
-            token := case when nesting = 0 then ' ' else '''' end;
-        elsif token in ('''', '"') then
-            escapes := token = '''' and lower(atoms[first - 1]) is not distinct from 'e';
-            loop
-                last := last + 1;
-                exit when last >= total or atoms[last] = token and atoms[last + 1] <> token;
-                if atoms[last] = token or escapes and atoms[last] = chr(92) then
-                    last := last + 1;
-                end if;
-            end loop;
-        elsif token = '$' and coalesce(atoms[first - 1], ' ') !~ '^[\w$]' then
-            tag := case
-                when atoms[first + 1] = '$' then array['$', '$']
-                when atoms[first + 2] = '$' and atoms[first + 1] ~ '^[^\s\d[:punct:]]|^_'
-                    then array['$', atoms[first + 1], '$']
-            end;
-            if tag is not null then
-                last := first + cardinality(tag);
-                while last <= total and not (
-                    atoms[last] = '$' and atoms[last + 1] = tag[2]
-                    and atoms[last + cardinality(tag) - 1] = '$'
-                ) loop
-                    last := last + 1;
-                end loop;
-                last := last + cardinality(tag) - 1;
-                token := '''';
-            end if;
+        if token in ('-', '/', '''', '"', '$') then
+            scanned := batchwork_private.scan_enclosed(atoms, first);
+            last := scanned.last;
+            token := scanned.token;
         end if;
 
         if token is null or token = ';' and depth = 0 and atomic_depth = 0 then
