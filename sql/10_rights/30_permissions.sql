@@ -58,3 +58,6 @@ where (select batchwork_private.is_admin(current_user))
     or (select batchwork_private.is_user(current_user)) and pg_has_role(role.oid, 'member');
 comment on view batchwork.permissions is
     'Permits and exclusions: all for an administrator, else those that apply to the caller.';
+comment on column batchwork.permissions.path is 'It covers all below, too. Empty for the whole tree.';
+comment on column batchwork.permissions.privilege is 'run, edit or admin.';
+comment on column batchwork.permissions.excluded is 'True for an exclusion, which wins over any permit.';

@@ -77,3 +77,4 @@ from batchwork.scheduled_jobs
 where next_at is not null
 order by next_at, priority desc, id;
 comment on view batchwork.upcoming is 'Each job''s next due time, soonest first.';
+comment on column batchwork.upcoming.path is 'The same as job_name.';

@@ -16,3 +16,4 @@ comment on column batchwork.scheduled_jobs.alert_after is 'Notify if a run has n
 comment on column batchwork.scheduled_jobs.on_missed is 'After an outage: once, skip or all.';
 comment on column batchwork.scheduled_jobs.on_overlap is 'While its last run is unfinished: wait, skip or allow.';
 comment on column batchwork.scheduled_jobs.last_due_at is 'Kept by Batchwork: the last due time that fired.';
+comment on column batchwork.scheduled_jobs.enabled is 'While false, it does not fire.';

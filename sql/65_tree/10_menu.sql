@@ -51,3 +51,4 @@ comment on column batchwork.menu.depth is '0 at the top of the tree.';
 comment on column batchwork.menu.scheduled is 'Whether a job that the caller can see is still to fire.';
 comment on column batchwork.menu.approved is 'False while an editor''s change awaits batchwork.approve.';
 comment on column batchwork.menu.place is 'Sorts the rows in tree order.';
+comment on column batchwork.menu.description_fr is 'From translations, as is short_description_fr.';

@@ -140,6 +140,15 @@ comment on column batchwork.task_log.result is 'Of a finished run: success, warn
 comment on column batchwork.task_log.request_type is 'manual, scheduled, test or resume.';
 comment on column batchwork.task_log.started_by is 'The owner: the role that the run executes as.';
 comment on column batchwork.task_log.message is 'Why it ended as it did, or what it waits for.';
+comment on column batchwork.task_log.job_id is 'The row of scheduled_jobs that fired it.';
+comment on column batchwork.task_log.params is 'Those that were given, and the defaults that were computed.';
+comment on column batchwork.task_log.due_at is 'When it was meant to start.';
+comment on column batchwork.task_log.finished_at is 'Null while it is pending or running.';
+comment on column batchwork.task_log.items_total is
+    'How many records, rows or lines there are, here and in the steps below. Null if none are counted.';
+comment on column batchwork.task_log.items_done is 'How many of them succeeded. It follows a running step live.';
+comment on column batchwork.task_log.items_failed is 'How many were rejected: see rejected_records.';
+comment on column batchwork.task_log.resumed_from is 'The run that this one resumes.';
 
 create or replace view batchwork.step_log with (security_invoker) as
 select run_id, step_no, parent_no, path, kind, status, result, attempts, runner, started_at, finished_at,
@@ -148,12 +157,23 @@ select run_id, step_no, parent_no, path, kind, status, result, attempts, runner,
 from batchwork_private.shown_steps
 where step_no >= 0;
 comment on view batchwork.step_log is 'A row per step. Step 0 is the run''s own process; the rest follow depth first.';
+comment on column batchwork.step_log.parent_no is 'The step_no of its group.';
+comment on column batchwork.step_log.status is 'As in task_log.';
+comment on column batchwork.step_log.result is 'As in task_log.';
+comment on column batchwork.step_log.attempts is 'How many were begun: see attempt_log.';
+comment on column batchwork.step_log.runner is 'The runner of the last attempt.';
+comment on column batchwork.step_log.items_total is 'As in task_log, as are items_done and items_failed.';
+comment on column batchwork.step_log.message is 'Why it ended as it did, or what it waits for.';
 
 create or replace view batchwork.rejected_records with (security_invoker) as
 select run_id, step.path, reject.position, reject.item, reject.sqlstate, reject.message, step_no
 from batchwork_private.rejects reject
 join batchwork_private.steps step using (run_id, step_no);
 comment on view batchwork.rejected_records is 'Records, rows and lines that a step refused, and why.';
+comment on column batchwork.rejected_records.position is
+    'Its place among the records, from 1, or its line in the file.';
+comment on column batchwork.rejected_records.item is 'The record, by column name.';
+comment on column batchwork.rejected_records.sqlstate is 'PostgreSQL''s code for the error, if it has one.';
 
 create or replace view batchwork.attempt_log with (security_invoker) as
 select run_id, step_no, step.path, number as attempt,
@@ -170,3 +190,10 @@ left join (select *, attempt as number from batchwork_private.attempts) told usi
 where step_no >= 0;
 comment on view batchwork.attempt_log is
     'A row per attempt at a step, with its error, notices, traceback and output.';
+comment on column batchwork.attempt_log.attempt is 'From 1.';
+comment on column batchwork.attempt_log.backend_pid is 'The session that did the work, as in pg_stat_activity.';
+comment on column batchwork.attempt_log.sqlstate is
+    'PostgreSQL''s code for the error. The next four columns are the rest of it.';
+comment on column batchwork.attempt_log.notices is 'The notices and warnings that the work raised, one to a line.';
+comment on column batchwork.attempt_log.traceback is 'Of an exception in Python.';
+comment on column batchwork.attempt_log.output is 'What a command printed, or an HTTP server answered.';

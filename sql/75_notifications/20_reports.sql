@@ -124,6 +124,7 @@ join batchwork_private.shown_steps step using (run_id, step_no);
 comment on view batchwork.run_reports is 'The reports that are kept with each run.';
 comment on column batchwork.run_reports.status is 'pending, ready or failed.';
 comment on column batchwork.run_reports.message is 'Why it failed, or what it waits for.';
+comment on column batchwork.run_reports.content is 'The file itself, which `batchwork report` saves.';
 
 create or replace view batchwork.report_parameters with (security_invoker) as
 select report.name as report, process.path, parameter.*

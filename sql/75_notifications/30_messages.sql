@@ -169,3 +169,4 @@ comment on view batchwork.notifications is 'A row per message and address, from 
 comment on column batchwork.notifications.address is 'Null if a name in notify_to has no contact.';
 comment on column batchwork.notifications.error is 'Why the last try failed, or none is made. Null once it is sent.';
 comment on column batchwork.notifications.next_try_at is 'Null once it is sent or given up.';
+comment on column batchwork.notifications.tries is 'How often delivery was tried.';

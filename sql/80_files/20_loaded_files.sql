@@ -116,3 +116,8 @@ comment on column batchwork.loaded_files.total is 'The sum of the amounts that a
 comment on column batchwork.loaded_files.outcome is
     'loaded, refused, or partial: an import that stopped at a bad row and kept those before it.';
 comment on column batchwork.loaded_files.folder is 'Where the file was found, below --files.';
+comment on column batchwork.loaded_files.method is
+    'An open batch''s method, such as RR, or an import''s mode.';
+comment on column batchwork.loaded_files.rejected is 'How many of its rows are in rejected_records.';
+comment on column batchwork.loaded_files.sha256 is 'Of the file''s content, by which a second delivery is known.';
+comment on column batchwork.loaded_files.path is 'The process that took it.';

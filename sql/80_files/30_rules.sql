@@ -80,6 +80,7 @@ comment on column batchwork.target_applications.target_table is
     'A table with location, category, period, amount and any dimension columns.';
 comment on column batchwork.target_applications.open_batches is 'While false, it takes no files.';
 comment on table batchwork.periods is 'A fiscal calendar: names for periods, beside the months.';
+comment on column batchwork.periods.starts_on is 'The date that the target table''s period gets.';
 comment on table batchwork.data_rules is
     'Gives files a location and a category, and says how they are written.';
 comment on column batchwork.data_rules.file_name is 'A note of the usual source. Loading does not use it.';
@@ -93,6 +94,7 @@ comment on column batchwork.data_rules.header is 'Whether files have one. Null: 
 comment on column batchwork.data_rules.total_rows is 'refuse (the default), skip or load.';
 comment on column batchwork.data_rules.ignore_columns is 'Headers of columns to pass over.';
 comment on column batchwork.data_rules.auto_created is 'Made by auto_create_rule.';
+comment on column batchwork.data_rules.delimiter is 'A comma, semicolon, tab or bar. Null: each file shows it.';
 comment on table batchwork.period_mappings is
     'The period of each amount column, for a rule whose periods are not consecutive.';
 comment on column batchwork.period_mappings.amount_column is

@@ -19,7 +19,7 @@ where relnamespace = 'batchwork'::regnamespace and relkind = %s order by relname
 """
 COLUMNS = """
 select attname, replace(format_type(atttypid, atttypmod), 'timestamp with time zone', 'timestamptz'),
-    regexp_replace(pg_get_expr(adbin, adrelid), '::[\\w\\[\\]]+$', ''), col_description(attrelid, attnum)
+    regexp_replace(pg_get_expr(adbin, adrelid), '::[\\w\\[\\]]+', ''), col_description(attrelid, attnum)
 from pg_attribute left join pg_attrdef on (adrelid, adnum) = (attrelid, attnum)
 where attrelid = %s and attnum > 0 and not attisdropped order by attnum
 """
@@ -32,12 +32,12 @@ from pg_proc where pronamespace = 'batchwork'::regnamespace order by proname col
 """
 
 
+def _escaped(text):
+    return (text or "").replace("|", "\\|").replace("<", "\\<")
+
+
 def _table_row(*cells):
-    return (
-        "| "
-        + " | ".join((cell or "").replace("|", "\\|").replace("<", "\\<") for cell in cells)
-        + " |"
-    )
+    return f"| {' | '.join(map(_escaped, cells))} |"
 
 
 def render(db):
@@ -49,11 +49,11 @@ def render(db):
         lines.append(f"\n## {title}")
         for oid, relation, comment in db.execute(RELATIONS, [kind]).fetchall():
             assert comment, f"{relation} has no comment"
-            lines += [f"\n### {relation}\n", f"{comment}\n"]
+            lines += [f"\n### {relation}\n", f"{_escaped(comment)}\n"]
             columns = db.execute(COLUMNS, [oid]).fetchall()
             if kind == "v":
                 lines.append("Columns: " + ", ".join(f"`{name}`" for name, *_ in columns) + ".")
-                notes = [f"- `{name}`: {note}" for name, *_, note in columns if note]
+                notes = [f"- `{name}`: {_escaped(note)}" for name, *_, note in columns if note]
                 lines += ["", *notes] if notes else []
                 continue
             lines += ["| Column | Type | Default | Meaning |", "|---|---|---|---|"]
