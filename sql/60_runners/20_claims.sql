@@ -84,10 +84,11 @@ begin
 end $$;
 
 -- Works on the head of one queue. Returns a claim, {"again": true} if it moved a step on without
--- making work for this worker, or null if others have locked all of it.
+-- making work for this worker, or null if others have locked all of it. Starting at the head's
+-- priority and time spares a second walk over the dead rows that an old snapshot keeps.
 create or replace function batchwork_private.claim_from(
     worker batchwork_private.workers, runner_name text, need text, owner oid, session_pid integer,
-    most integer
+    most integer, head_priority integer, head_time timestamptz
 ) returns json
 language plpgsql as $$
 declare
@@ -96,11 +97,11 @@ declare
     claim json;
 begin
     with taken as materialized (
-        select run_id, step_no, process_id, priority,
+        select run_id, step_no, process_id,
             action is null and attempts = 0 and request_type in ('manual', 'scheduled') as is_fresh
         from batchwork_private.steps
-        where needs = need and owner_id = worker.owner_id and ready_at is not null
-        order by needs, owner_id, priority desc, ready_at, run_id, step_no limit most
+        where needs = need and owner_id = worker.owner_id and priority = head_priority and ready_at >= head_time
+        order by ready_at, run_id, step_no limit most
         for no key update skip locked
     ), head as (
         select * from taken limit 1
@@ -112,11 +113,16 @@ begin
         select array_agg(run_id) as runs, array_agg(step_no order by step_no) as steps,
             array_agg(process_id) filter (where process_id <> head.process_id) as processes
         from taken
-        where is_fresh and priority = head.priority
-            and case when head.step_no = 0 then step_no = 0 else run_id = head.run_id end
+        where is_fresh and case when head.step_no = 0 then step_no = 0 else run_id = head.run_id end
     ) others;
     if not found then
-        return null;
+        return (
+            select batchwork_private.claim_from(worker, runner_name, need, owner, session_pid, most, priority, ready_at)
+            from (
+                select priority, ready_at from batchwork_private.steps
+                where needs = need and owner_id = worker.owner_id and priority < head_priority and ready_at is not null
+                order by priority desc, ready_at limit 1
+            ) next_head);
     end if;
     if locked.is_fresh and owner is not null then
         claim := batchwork_private.claim_plain(
@@ -175,7 +181,7 @@ begin
     <<rounds>>
     for round in 1 .. case when wanted and not runner.paused then 100 else 0 end loop
         for head in
-            select queue.needs, queue.owner_id, queue.run_id, queue.ready_at, role.oid, role.name, (
+            select queue.needs, queue.owner_id, queue.run_id, queue.priority, queue.ready_at, role.oid, role.name, (
                 select min(backend_pid) from batchwork_private.sessions
                 where worker_id = of_worker and owner_id = queue.owner_id and role.can_login) as session_pid,
                 exists (
@@ -209,7 +215,7 @@ begin
                     worker, runner.name, head.needs, head.oid, head.session_pid, most, head.ready_at);
             else
                 claim := batchwork_private.claim_from(
-                    worker, runner.name, head.needs, head.oid, head.session_pid, most);
+                    worker, runner.name, head.needs, head.oid, head.session_pid, most, head.priority, head.ready_at);
             end if;
             if claim is null then
                 contested := true;

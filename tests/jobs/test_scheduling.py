@@ -124,3 +124,12 @@ def test_an_interval_whose_huge_parts_cancel_out_is_refused(db):
         db.define("q", "select 1", timeout=sly)
     with pytest.raises(psycopg.Error, match='option "for"'):
         db.define("q", kind="wait", options={"for": sly})
+
+
+def test_a_run_that_somebody_has_locked_holds_up_no_lower_priority(db):
+    db.define("p", "select 1")
+    locked, other = db.submit("p"), db.submit("p")
+    db.execute("update batchwork_private.steps set priority = 1 where run_id = %s", locked)
+    db.session().execute(f"begin; select batchwork.cancel({locked})")
+    db.start_runner("--workers", 1)
+    assert db.wait_for_end(other).result == "success"
