@@ -1,4 +1,4 @@
-"""The examples of the pages on processes, record batches and handlers."""
+"""The examples of the README, and of the pages on processes, record batches and handlers."""
 
 from support.docs import follow
 
@@ -31,3 +31,11 @@ def test_handlers(db):
     db.execute("update batchwork.processes set body = 'certify_many'")
     assert db.complete("certify", "--import", "bulk_handlers").result == "success"
     assert db.value("select count(*) from contacts where certified") == 100
+
+
+def test_readme(db):
+    db.execute("create table accounts as select 1 as id, 100 as balance, true as active")
+    db.execute("create table bills (account_id int, amount numeric)")
+    follow(db, "README.md")
+    db.drain()
+    assert db.rows("select * from bills") == [(1, 1.5)]
