@@ -62,7 +62,8 @@ language sql stable as $$
     where given -> name <> 'null' and given -> name is distinct from usual
 $$;
 
--- Checks that the caller sees all of a subtree, since loading a part would delete the rest.
+-- Checks that the caller sees all of a subtree, since loading a part would delete the rest, and
+-- could run it, since a file does not say who wrote what and applying it would approve an edit.
 -- Returns what is above it, of which the caller may see nothing else.
 create or replace function batchwork_private.folders_above(who batchwork_private.caller, top text)
 returns setof jsonb
@@ -72,6 +73,15 @@ begin
     if top <> '' then
         perform batchwork_private.process_at(top);
     end if;
+    perform batchwork_private.fail('42501',
+        format('"%s" has an edit by "%s" that is not approved, so it cannot be dumped', path, editor),
+        format('An administrator reads it, and calls batchwork.approve(%L).', path))
+    from (
+        select path, editor
+        from batchwork.processes, batchwork_private.untrusted_editor(editors, batchwork_private.role_oid(who)) editor
+        where editors <> '{}' and batchwork_private.is_within(path, top) and editor is not null
+        order by path limit 1
+    ) unapproved;
     return query
     select jsonb_build_object('path', path, 'kind', kind) || case
         when kind = 'category' or batchwork_private.role_may(batchwork_private.role_oid(who), 'run', path)
@@ -168,13 +178,7 @@ declare
         select string_agg(e'\n' || batchwork_private.insert_of('dumped_folders', columns, folder), '')
         from batchwork_private.folders_above(current_user, dump.path) folder,
             batchwork_private.columns_of('batchwork.processes') columns);
-    unapproved text := (
-        select min(process.path) from batchwork.processes process
-        where editors <> '{}' and batchwork_private.is_within(process.path, dump.path));
 begin
-    if unapproved is not null then
-        raise warning '"%" has an edit that is not approved. Whoever applies this dump becomes its author.', unapproved;
-    end if;
     return e'-- Batchwork processes. Apply with psql -f, as often as you like: it is one transaction.\ndo '
         || batchwork_private.dollar_quoted(concat(
             e' begin\nperform batchwork.begin_load();\n', above,

@@ -116,7 +116,11 @@ def test_an_editor_dumps_and_applies_only_what_it_may(db):
         editor.execute(edited)
     db.execute("delete from batchwork.scheduled_jobs")
     editor.execute(edited)
-    assert "not approved" in db.cli("dump", "c").stderr
+    assert "('b')" in call(editor, "dump", "c/g")
+    with pytest.raises(InsufficientPrivilege, match='"c/g/a" has an edit .* not approved'):
+        call(db, "dump", "c")
+    call(db, "approve", "c/g")
+    assert "('b')" in call(db, "dump", "c")
     call(db, "exclude", editor.role, "c/g/a", "run")
     with pytest.raises(InsufficientPrivilege):
         call(editor, "dump", "c/g")

@@ -63,9 +63,6 @@ def test(db: str | None, path: str, texts: dict[str, str], params: str, wait: bo
 def dump(db: str | None, path: str, jobs: bool, permissions: bool) -> None:
     """Print a subtree as SQL that can be applied again and again. '' is the whole tree."""
     with open_database(db) as connection:
-        connection.add_notice_handler(
-            lambda notice: click.echo(printable(f"Warning: {notice.message_primary}"), err=True)
-        )
         (text,) = connection.execute(
             "select batchwork.dump(%s, %s, %s)", [path, jobs, permissions]
         ).fetchall()[0]
