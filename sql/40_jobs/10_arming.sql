@@ -1,9 +1,27 @@
 -- Keeps scheduled_jobs.next_at. last_due_at is what stops a due time from firing twice.
 
-create or replace function batchwork_private.arm_once() returns trigger
+-- A one-off job's time after its calendar has had its say. Null if that drops it.
+create or replace function batchwork_private.one_off_time(job batchwork.scheduled_jobs) returns timestamptz
 language plpgsql as $$
+declare
+    wall timestamp := job.fired_at at time zone job.time_zone;
+    day date := batchwork_private.working_day(
+        job.calendar, wall::date, case job.on_holiday when 'previous' then -1 else 1 end);
+begin
+    return case
+        when day = wall::date then job.fired_at
+        when job.on_holiday <> 'skip' then batchwork_private.to_instant(day + wall::time, job.time_zone)
+    end;
+end $$;
+
+create or replace function batchwork_private.arm_once() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     new.fired_at := coalesce(new.fired_at, batchwork_private.clock());
+    if new.fired_at not between '1000-01-01Z' and '9998-12-31Z' then
+        perform batchwork_private.fail('BW004', 'fired_at must lie in the years 1000 to 9998',
+            'To park a job, set enabled to false.');
+    end if;
     new.last_due_at := case when new.fired_at = old.fired_at then old.last_due_at end;
     new.next_at := case
         when new.enabled and new.last_due_at is null and (new.fired_at > new.until) is not true
@@ -12,18 +30,26 @@ begin
     if new.time_zone <> coalesce(old.time_zone, pg_catalog.current_setting('TimeZone')) then
         new.time_zone := batchwork_private.check_time_zone(new.time_zone);
     end if;
+    if new.calendar is not null and new.next_at is not null then
+        new.next_at := batchwork_private.one_off_time(new);
+        if new.next_at is null then
+            perform batchwork_private.fail('BW004',
+                format('fired_at is a day off in calendar "%s", so the job never fires', new.calendar),
+                'Set on_holiday to previous or next.');
+        end if;
+    end if;
     return new;
 end $$;
 
 -- The columns' defaults already arm a job that is due now, which spares bulk inserts the call.
 create or replace trigger arm_once before insert on batchwork.scheduled_jobs
 for each row when (new.repeat is null and new.last_due_at is null and (
-    new.next_at = new.fired_at and new.enabled and new.until is null
+    new.next_at = new.fired_at and new.enabled and new.until is null and new.calendar is null
     and new.time_zone = current_setting('TimeZone')) is not true)
 execute function batchwork_private.arm_once();
 
 create or replace trigger arm_again
-before update of fired_at, enabled, repeat, until, time_zone on batchwork.scheduled_jobs
+before update of fired_at, enabled, repeat, until, time_zone, calendar, on_holiday on batchwork.scheduled_jobs
 for each row when (new.repeat is null) execute function batchwork_private.arm_once();
 
 create or replace function batchwork_private.due_time_from(
@@ -86,6 +112,9 @@ begin
         batchwork_private.compile_rule(repeat, fired_at, time_zone),
         least(next_at, batchwork_private.clock()))
     where calendar is not null and repeat is not null and enabled;
+    update batchwork.scheduled_jobs job set next_at = batchwork_private.one_off_time(job)
+    where calendar is not null and repeat is null and enabled and last_due_at is null
+        and (fired_at > until) is not true;
     perform batchwork_private.wake('batchwork_tick');
     return null;
 end $$;

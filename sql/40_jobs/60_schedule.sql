@@ -28,6 +28,11 @@ begin
             pg_catalog.format('"%s" is a process that schedule would not have made', schedule.name),
             'Choose another name, or insert into scheduled_jobs to schedule that process.');
     end if;
+    if job_owner <> current_user::text and batchwork_private.is_admin(current_user) and not exists (
+        select from batchwork.permissions where role = job_owner and path = schedule.name
+    ) then
+        perform batchwork.permit(job_owner, schedule.name, 'run');
+    end if;
 
     insert into batchwork.scheduled_jobs as job (job_name, name, repeat, time_zone, owner, enabled, on_missed)
     values (schedule.name, schedule.name, schedule.repeat,

@@ -201,3 +201,25 @@ def test_schedule_does_not_overwrite_another_sort_of_process(db):
     db.define("close", kind="group")
     with pytest.raises(psycopg.Error, match="Choose another name"):
         db.execute("select batchwork.schedule('close', 'daily', 'select 1')")
+
+
+def test_a_one_off_job_follows_its_calendar(db):
+    db.insert("calendars", name="office")
+    sunday = {"fired_at": at("2030-01-06 09:00"), "calendar": "office"}
+    for policy in ("previous", "next"):
+        schedule(db, "2030-01-01", None, **sunday, on_holiday=policy)
+    due = "select next_at from batchwork.upcoming"
+    assert db.column(due) == [at("2030-01-04 09:00"), at("2030-01-07 09:00")]
+    db.insert("holidays", calendar="office", day="2030-01-07")
+    assert db.column(due) == [at("2030-01-04 09:00"), at("2030-01-08 09:00")]
+    with pytest.raises(psycopg.Error, match="day off"):
+        schedule(db, "2030-01-01", None, **sunday)
+    with pytest.raises(psycopg.Error, match="fired_at must lie"):
+        schedule(db, "2030-01-01", None, fired_at="-infinity")
+
+
+def test_scheduling_for_another_role_permits_it_that_process_alone(db):
+    user, superuser = db.new_role("user"), db.superuser()
+    db.define("other", "select 1")
+    superuser.execute("select batchwork.schedule('p', 'daily', 'select 1', owner => %s)", user.role)
+    assert user.column("select path from batchwork.menu") == ["p"]
