@@ -71,7 +71,7 @@ language plpgsql immutable strict set search_path = pg_catalog, pg_temp as $$
 declare
     atoms text[] := array(
         select atom[1]
-        from regexp_matches(script collate "C", '[\w\u0080-\U0010ffff]+|[ \t]+|.', 'g') atom);
+        from regexp_matches(regexp_replace(script collate "C", '^\uFEFF', ''), '[\w\u0080-\U0010ffff]+|[ \t]+|.', 'g') atom);
     total integer := cardinality(atoms);
     first integer := 1;
     last integer;
@@ -109,6 +109,14 @@ begin
                 kept := kept || token;
             end if;
         else
+            -- PL/pgSQL finds a field that is named like one of its keywords only in quotes.
+            if previous = '.' and all_words[cardinality(all_words) - 1] in ('item', 'param') and token = any(
+                '{all,begin,by,case,declare,else,end,execute,for,foreach,from,if,in,into,loop,not,"null",or,'
+                'strict,then,to,using,when,while}'::text[])
+            then
+                atoms[first] := '"' || token || '"';
+                token := '"';
+            end if;
             if token = 'into' and depth = 0 and into_at is null then
                 into_at := length(array_to_string(kept, '')) + 1;
             elsif token = 'atomic' and previous = 'begin' or token = 'case' and atomic_depth > 0 then

@@ -1,5 +1,27 @@
 -- Turns what users write into PL/pgSQL. Nothing here runs it.
 
+-- For a statement that PL/pgSQL would read its own way. `param` and `item` values are bound.
+create or replace function batchwork_private.compile_dynamic(statement text) returns text
+language sql immutable set search_path = pg_catalog, pg_temp as $$
+    select format('execute %L%s;',
+        string_agg(case when is_value then '$' || value_no else piece end, '' order by place),
+        ' using ' || string_agg(piece, ', ' order by place) filter (where is_value))
+    from (
+        select atom[1] as piece, atom[2] is not null as is_value, place,
+            count(atom[2]) over (order by place) as value_no
+        from regexp_matches(statement,
+            $re$(e'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|((?:param|item)\s*\.\s*(?:\w+|(?:"[^"]*")+))|\w+|.)$re$, 'gi')
+            with ordinality atoms (atom, place)
+    ) pieces
+$$;
+
+-- The PL/pgSQL inside a DO statement's dollar quotes, or null.
+create or replace function batchwork_private.quoted_block(statement text, outline text) returns text
+language sql immutable set search_path = pg_catalog, pg_temp as $$
+    select block[2] from regexp_match(statement, '^[^$'']*(\$\w*\$)(.*)\1') block
+    where outline ~ '^do (language plpgsql )?''( language plpgsql)?$' and block[2] ~ '^\s*[^\s#]'
+$$;
+
 -- Rows that a statement returns are computed and thrown away, as psql's `\o /dev/null` would.
 create or replace function batchwork_private.compile_statement(
     statement text, outline text, into_at integer
@@ -8,10 +30,11 @@ language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 declare
     verb text := (regexp_match(outline, '\m(select|values|table|insert|update|delete|merge)\M'))[1];
     target text[];
+    block record;
 begin
     if outline ~ '^(select|with) ' and verb = 'select' and into_at is not null then
         target := regexp_match(substr(statement, into_at),
-            '^into\s+((?:temp|temporary|unlogged)\s+)?(?:table\s+)?((?:[\w$.]|"[^"]*")+)(.*)', 'i');
+            '^into\s+((?:local\s+|global\s+)?(?:temp|temporary|unlogged)\s+)?(?:table\s+)?((?:[\w$.]|"[^"]*")+)(.*)', 'i');
         return format('create %s table %s as %s %s;',
             target[1], target[2], left(statement, into_at - 1), target[3]);
     elsif outline ~ '^select\M' then
@@ -22,6 +45,19 @@ begin
     then
         return format('declare batchwork_row record; begin for batchwork_row in %s loop end loop; end;',
             case when outline ~ '\mloop\M' then '(' || statement || ')' else statement end);
+    -- A CALL with OUT arguments (written as null), prepared statements and cursors. Dollar quotes
+    -- would hide from compile_dynamic what is text.
+    elsif outline ~ '^(call |fetch |move |close |declare \S+ (\w+ )*cursor |execute (?!format )\w+( \( \))?$)'
+        and (statement !~* '\m(param|item)\s*\.'
+            or strpos(statement, '$') = 0 and (outline !~ '^call ' or statement ~* '[(,>=]\s*null\M'))
+    then
+        return batchwork_private.compile_dynamic(statement);
+    elsif outline ~ '^do ' then
+        select * into block from batchwork_private.compile_body(batchwork_private.quoted_block(statement, outline));
+        -- Inline, it sees `param` and `item`; but RETURN would leave the whole body.
+        if block.words ~ '\m(param|item) \.' and block.words !~ '\mreturn\M' then
+            return block.code;
+        end if;
     end if;
     return statement || ';';
 end $$;
@@ -45,11 +81,10 @@ begin
     into statements, outlines, words, compiled
     from batchwork_private.split_statements(body) part;
 
-    if cardinality(outlines) = 1 and outlines[1] ~ '^do (language plpgsql )?''( language plpgsql)?$'
-    then
-        quoted_block := (regexp_match(statements[1], '^[^$'']*(\$\w*\$)(.*)\1'))[2];
+    if cardinality(outlines) = 1 and outlines[1] ~ '^do ' then
+        quoted_block := batchwork_private.quoted_block(statements[1], outlines[1]);
     end if;
-    if quoted_block ~ '\S' and quoted_block !~ '^\s*#' then
+    if quoted_block is not null then
         select inner_body.code, inner_body.words into code, words
         from batchwork_private.compile_body(quoted_block) inner_body;
         outside_transaction := false;
@@ -62,14 +97,24 @@ begin
         outside_transaction := false;
     else
         isolation := (regexp_match(outlines[1],
-            '^set transaction isolation level (serializable|repeatable read|read committed)$'))[1];
+            '^set transaction (?:read write (?:, )?)?isolation level (serializable|repeatable read|read committed)'
+            '(?:(?: ,)? (?:read write|(?:not )?deferrable))*$'))[1];
         code := coalesce(array_to_string(compiled[1 + num_nonnulls(isolation):], e'\n'), '');
         outside_transaction := exists (
             select from unnest(outlines) outline
             where outline ~ '^(begin|start transaction|commit|rollback|abort|vacuum|alter system)\M'
                 and outline !~ '^begin (?!work|transaction|isolation|read|deferrable|not)'
+                and outline !~ '^rollback (\w+ )?to '
                 or outline ~ '^(create|drop|reindex) .*\mconcurrently\M'
         );
+        -- Savepoints and the other transaction modes need a transaction that is the body's own.
+        if not outside_transaction and exists (
+            select from unnest(outlines[1 + num_nonnulls(isolation):]) outline
+            where outline ~ '^(savepoint|set transaction) '
+        ) then
+            outside_transaction := true;
+            statements := 'begin'::text || statements || 'commit'::text;
+        end if;
     end if;
 end $$;
 

@@ -42,7 +42,7 @@ begin
         'pg_catalog.jsonb_to_record(pg_catalog.jsonb_build_object(''value'', candidate)) '
         'typed (value %s)', type)
     using candidates;
-exception when data_exception or integrity_constraint_violation then
+exception when data_exception or integrity_constraint_violation or syntax_error_or_access_rule_violation then
     perform batchwork_private.fail('BW003',
         pg_catalog.format('parameter "%s" must be of type %s: %s', name, type, sqlerrm));
 end $$;

@@ -56,6 +56,10 @@ return case
     when code in ('40001', '40P01', 'BW007') then false
     when context ~ '^[^\n]* at (RAISE|EXECUTE|ASSERT)(\n|$)' or context ~ ' at EXECUTE\n.*batchwork_(loop|body)' then true
     when code ~ '^(08|53|57|58|XX)' or code in ('25001', '2D000') then false
+    -- A statement that was parsed and then met a bad value: a tsquery, say, or a name that it does not hold.
+    when code like '42%' and context ~ '^SQL (statement|expression) ' and (code = '42601'
+        or code in ('42P01', '42602', '42704') and strpos(lower(context), lower(substring(message, '"([^"]+)"'))) = 0)
+        then true
     when code like '42%' then message like '%row-level security%'
     else true
 end;

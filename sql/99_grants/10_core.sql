@@ -32,6 +32,7 @@ grant execute on function
     batchwork_private.clock, batchwork_private.fail, batchwork_private.installer,
     batchwork_private.in_maintenance, batchwork_private.branch, batchwork_private.covers,
     batchwork_private.scan_enclosed, batchwork_private.split_statements, batchwork_private.compile_statement,
+    batchwork_private.compile_dynamic, batchwork_private.quoted_block,
     batchwork_private.compile_body, batchwork_private.single_query, batchwork_private.param_columns,
     batchwork_private.compile_program, batchwork_private.run_code, batchwork_private.evaluate,
     batchwork_private.is_true, batchwork_private.check_values, batchwork_private.parameter_value,

@@ -20,12 +20,17 @@ BODIES = {
     "explain": f"explain analyze {ONE}",
     "brackets": f"(select 1) union (select 2); {ONE}",
     "no spaces": f"select(1);select'é';{ONE}",
+    "byte order mark": f"\ufeff{ONE}",
+    "out argument": f"call echo(1, null); {ONE}",
+    "cursor": f"declare c no scroll cursor for select 1; fetch c; close c; {ONE}",
+    "prepared": "prepare q(int) as insert into marks values ($1); execute q(1); deallocate q",
 }
 
 
 @pytest.mark.parametrize("items", [None, series(1)])
 def test_every_form_of_body_runs_in_a_transaction(marked, items):
     marked.execute(f"create procedure add_one() language sql as '{ONE}'")
+    marked.execute("create procedure echo(n int, out m int) language sql as 'select n'")
     runs = {
         name: marked.submit(marked.define(name, body, items=items).path)
         for name, body in BODIES.items()
@@ -46,12 +51,31 @@ def test_bodies_that_cannot_run_in_a_transaction_work_and_say_so(marked):
         "call commits()",
         f"BEGIN; {ONE}; COMMIT; begin; {ONE}; rollback;",
         f"begin {ONE}; commit; end",
+        f"savepoint a; {ONE}; rollback to a",
+        "set transaction read only; select 1 / (current_setting('transaction_read_only') = 'on')::int",
     ]
     runs = [marked.submit(marked.define(f"p{n}", body).path) for n, body in enumerate(bodies)]
     marked.drain("--workers", 1)
     for run in map(marked.run, runs):
         assert (run.result, run.message) == ("success", "ran outside a transaction")
     assert marks(marked) == [1, 1, 1]
+
+
+def test_param_and_item_reach_every_statement_whatever_their_names(marked):
+    marked.execute(
+        f"create procedure say(t text, out n int) language sql as $${note('t')}; select 1$$"
+    )
+    words = "concat(param.from, param.TO, item.end, item.loop, item.into, ' item.end')"
+    bodies = [
+        note(words),
+        f"call say({words}, null)",
+        f"select 1; do $$ begin {note(words)}; end $$",
+    ]
+    items = "select 3 as end, param.to * 2 as loop, 5 as into"
+    for number, body in enumerate(bodies):
+        marked.submit(marked.define(f"p{number}", body, items=items).path, **{"from": 1, "to": 2})
+    marked.drain("--workers", 1)
+    assert notes(marked) == ["12345 item.end"] * 3
 
 
 def test_such_a_body_takes_no_items_and_must_commit_what_it_begins(marked):
@@ -107,7 +131,7 @@ def test_one_job_leaves_nothing_for_the_next(marked):
 
 
 def test_a_leading_set_transaction_chooses_the_isolation_level(marked):
-    body = "set transaction isolation level serializable;" + note(
+    body = "set transaction isolation level serializable, read write;" + note(
         "current_setting('transaction_isolation')"
     )
     marked.define("p", body)

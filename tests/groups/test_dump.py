@@ -117,7 +117,7 @@ def test_an_editor_dumps_and_applies_only_what_it_may(db):
     db.execute("delete from batchwork.scheduled_jobs")
     editor.execute(edited)
     assert "('b')" in call(editor, "dump", "c/g")
-    with pytest.raises(InsufficientPrivilege, match='"c/g/a" has an edit .* not approved'):
+    with pytest.raises(InsufficientPrivilege, match=r'"c/g/a" has an edit .* not approved'):
         call(db, "dump", "c")
     call(db, "approve", "c/g")
     assert "('b')" in call(db, "dump", "c")

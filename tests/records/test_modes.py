@@ -71,6 +71,14 @@ def test_a_broken_body_fails_the_step_and_blames_no_record(db):
     assert "nowhere" in run.message
 
 
+def test_a_bad_value_is_the_records_fault_even_if_its_error_looks_like_broken_sql(db):
+    items = "select unnest(array['pg_class', 'a b &', 'missing']) as word"
+    body = "select to_tsquery(item.word); select item.word::regclass"
+    db.define("p", body, items=items, transaction_mode="continue")
+    run = db.complete("p")
+    assert (run.result, run.items_done, run.items_failed) == ("warning", 1, 2)
+
+
 def test_sync_keeps_the_querys_order_on_one_worker(marked):
     marked.define(
         "p", "insert into marks values (item.id)", items=series(5000) + " order by id desc;"
