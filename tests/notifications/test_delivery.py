@@ -154,3 +154,12 @@ def test_tls_is_used_and_its_certificate_checked(db, smtp, tmp_path, scheme):
     assert "certificate verify failed" in db.value("select error from batchwork.notifications")
     db.drain("--smtp", url, "--workers", 1, env={"SSL_CERT_FILE": str(tmp_path / "cert.pem")})
     assert len(smtp.messages) == 1
+
+
+def test_a_message_too_long_for_its_channel_goes_in_parts(db, web):
+    db.insert("contacts", name="team", address="chat")
+    db.define("long", "a line §\n" * 5000, kind="notify", notify_to=["team"])
+    db.complete("long", "--channel", f"chat=json://{web.host}")
+    parts = [json.loads(request.body)["message"] for request in web.requests]
+    assert len(parts) == 2
+    assert "".join(parts).count("§") == 5000

@@ -20,6 +20,10 @@ class Channels:
                     f'the URL of channel "{name}" is not one that Apprise knows, such as'
                     " slack://..., or jsons://HOST/PATH for a webhook"
                 )
+            for service in self._services[name]:
+                # Apprise's default sends a message whole, even to a service that must refuse it.
+                if "overflow=" not in url:
+                    service.overflow_mode = apprise.OverflowMode.SPLIT
 
     def send(self, message: Message) -> None:
         service = self._services[message.address.lower()]
