@@ -8,6 +8,7 @@ from batchwork.install import install
 from support.billing import make_marks, note, notes
 from support.database import Database
 from support.server import throwaway_server
+from support.tree import role_with
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +33,8 @@ def db(scram_server, tmp_path):
         yield db
 
 
-def permitted(db, label):
-    owner = db.new_role(label)
-    db.execute("select batchwork.permit(%s, 'p', 'run')", owner.role)
-    return owner
-
-
 def test_each_owner_needs_its_own_password_and_a_new_one_needs_no_restart(db):
-    alice, bob = permitted(db, "alice"), permitted(db, "bob")
+    alice, bob = role_with(db, "run", "p"), role_with(db, "run", "p")
     passfile = db.folder / "pgpass"
     passfile.touch(0o600)
     passfile.write_text(f"*:*:*:{alice.role}:{alice.role}\n*:*:*:{bob.role}:not-his-secret\n")
@@ -60,7 +55,7 @@ def test_each_owner_needs_its_own_password_and_a_new_one_needs_no_restart(db):
 
 @pytest.mark.parametrize("source", ["address", "PGPASSWORD", "service"])
 def test_the_runners_own_password_is_never_tried_for_an_owner(db, source):
-    twin = permitted(db, "twin")
+    twin = role_with(db, "run", "p")
     twin.execute("alter role current_user password 'installer'")
     run_id = twin.submit("p")
     info = db.connection.info

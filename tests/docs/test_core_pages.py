@@ -1,6 +1,9 @@
-"""The examples of the README, and of the pages on processes, record batches and handlers."""
+"""The examples of the README, and of the pages on the core."""
 
-from support.docs import follow
+import re
+from datetime import datetime
+
+from support.docs import code_blocks, follow
 
 
 def test_processes(db):
@@ -39,3 +42,19 @@ def test_readme(db):
     follow(db, "README.md")
     db.drain()
     assert db.rows("select * from bills") == [(1, 1.5)]
+
+
+def test_calendars(db):
+    db.define("bill_run", "select 1")
+    for _, text in code_blocks("docs/calendars.md", "sql"):
+        if "cron.job" in text:  # see jobs/test_moving_from_pg_cron.py
+            continue
+        *_, last = db.execute(text).results()
+        if shown := re.findall(r"(?:-- |, )(\d[-\d :]+Z)", text):
+            assert [row[0] for row in last] == list(map(datetime.fromisoformat, shown))
+    assert db.column("select path from batchwork.upcoming") == ["bill_run"]
+
+
+def test_runner(db):
+    follow(db, "docs/runner.md")
+    assert db.value("select poll_interval from batchwork.settings").seconds == 5

@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from support.billing import FAIL_ON_2_AND_3, Gate, note, notes, series
+from support.tree import role_with
 
 JOBS = "select coalesce(name, description) from batchwork.scheduled_jobs order by id"
 
@@ -18,12 +19,6 @@ def add_jobs(session, path, count):
         path,
         count,
     )
-
-
-def permitted(db, label):
-    session = db.new_role(label)
-    db.execute("select batchwork.permit(%s, '', 'run')", session.role)
-    return session
 
 
 def test_clear_removes_ended_runs_only_and_fires_nothing_again(marked):
@@ -54,7 +49,7 @@ def test_clear_removes_ended_runs_only_and_fires_nothing_again(marked):
 
 def test_a_role_clears_only_its_own_runs(db):
     db.define("job", "select 1")
-    alice = permitted(db, "alice")
+    alice = role_with(db, "run", "")
     other, _ = db.submit("job"), alice.submit("job")
     assert len(run_ids(alice, "active_runs")) == 1
     db.drain()
@@ -140,7 +135,7 @@ def test_a_run_with_many_records_goes_in_slices_and_cannot_be_half_resumed(db):
 @pytest.mark.parametrize("count", [0, 1000, 1001, 1500])
 def test_a_role_sees_each_of_its_runs_once_however_many_it_has(db, count):
     db.define("job", "select 1")
-    alice = permitted(db, "alice")
+    alice = role_with(db, "run", "")
     db.submit("job")
     own = alice.column("select batchwork.submit('job') from generate_series(1, %s)", count)
     db.submit("job")
