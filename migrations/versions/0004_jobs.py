@@ -38,7 +38,8 @@ def upgrade() -> None:
         constraint on_missed_is_once_skip_or_all check (on_missed = any('{once,skip,all}')),
         constraint on_overlap_is_wait_skip_or_allow check (on_overlap = any('{wait,skip,allow}')),
         constraint alert_after_is_0_to_1_year check (alert_after between '0' and '1 year'
-            and 0 <= least(date_part('year', alert_after), date_part('day', alert_after), date_part('hour', alert_after))),
+            and 0 <= least(date_part('year', alert_after), date_part('day', alert_after),
+                date_part('hour', alert_after))),
         constraint name_is_unique_per_owner unique (owner, name)
     );
     create index scheduled_jobs_by_due_time on batchwork.scheduled_jobs (next_at)

@@ -69,6 +69,7 @@ create index steps_ready on batchwork_private.steps
     (needs, owner_id, priority desc, ready_at, run_id, step_no) where ready_at is not null;
 create index steps_asleep on batchwork_private.steps (wake_at) where wake_at is not null;
 create index steps_by_deadline on batchwork_private.steps (deadline) where deadline is not null;
+create index steps_by_alert_time on batchwork_private.steps (alert_at) where alert_at is not null;
 create index steps_by_awaited_lock on batchwork_private.steps (awaited_lock, priority desc, run_id)
     where awaited_lock is not null;
 create index unfinished_recurring_runs on batchwork_private.steps (job_id, run_id)
@@ -171,7 +172,8 @@ create table batchwork_private.runners (
     seen_at timestamptz not null,
     ticked_at timestamptz,
     poll_interval interval,
-    lost boolean not null default false
+    lost boolean not null default false,
+    routes text[] not null default '{}'  -- those of the outbox that it delivers
 ) with (fillfactor = 20);
 
 create sequence batchwork_private.claim_numbers as integer cycle;

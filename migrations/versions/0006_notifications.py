@@ -76,11 +76,8 @@ create index outbox_by_run on batchwork_private.outbox (run_id);
 create index outbox_unsent on batchwork_private.outbox (route, tries, id) where try_at is not null;
 create index outbox_without_run on batchwork_private.outbox (id) where outlives_run;
 
-alter table batchwork_private.runners add routes text[] not null default '{}';
-
 -- Runs whose alert_after has been raised. Their own rows may be written only by their workers.
 create table batchwork_private.late_runs (run_id bigint primary key);
-create index steps_by_alert_time on batchwork_private.steps (alert_at) where alert_at is not null;
 """
 
 
