@@ -5,7 +5,7 @@ import json
 import click
 
 from batchwork.cli.options import db_option, open_database
-from batchwork.cli.submit import merged_params, parameter_options, wait_for
+from batchwork.cli.submit import parameter_options, start_run, wait_for
 from batchwork.cli.text import printable
 
 STEPS = """
@@ -39,11 +39,7 @@ def validate(db: str | None, path: str, as_json: bool) -> None:
 def test(db: str | None, path: str, texts: dict[str, str], params: str, wait: bool) -> None:
     """Try a process on a runner, and roll its work back. Exits 1 on an error."""
     with open_database(db) as connection:
-        params = merged_params(connection, path, texts, params)
-        (run_id,) = connection.execute(
-            "select batchwork.test_run(%s, %s)", [path, params]
-        ).fetchall()[0]
-        click.echo(run_id)
+        run_id = start_run(connection, "test_run", path, texts, params)
         if not wait:
             return
         try:

@@ -11,8 +11,8 @@ from batchwork.database import Connection
 
 # A value typed as text is stored as job_parameters would store it.
 PARAMS = """
-    select (%(json)s::jsonb || coalesce(jsonb_object_agg(
-        given.key, batchwork_private.parameter_value(given.value, declared.type)), '{}'))::text
+    select %(json)s::jsonb || coalesce(jsonb_object_agg(
+        given.key, batchwork_private.parameter_value(given.value, declared.type)), '{}')
     from jsonb_each_text(%(texts)s) given
     left join batchwork.process_parameters declared
         on declared.path = %(path)s and declared.name = given.key
@@ -56,9 +56,13 @@ def parameter_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return texts(typed(command))
 
 
-def merged_params(db: Connection, path: str, texts: dict[str, str], params: str) -> str:
+def start_run(db: Connection, function: str, path: str, texts: dict[str, str], params: str) -> int:
+    """Calls `submit` or `test_run`, and prints the run's id."""
     given = {"path": path, "json": params, "texts": json.dumps(texts)}
-    return str(db.execute(PARAMS, given).fetchall()[0][0])
+    query = f"select batchwork.{function}(%(path)s, ({PARAMS}))"
+    run_id: int = db.execute(query, given).fetchall()[0][0]
+    click.echo(run_id)
+    return run_id
 
 
 def wait_for(db: Connection, run_id: int) -> None:
@@ -79,10 +83,6 @@ def wait_for(db: Connection, run_id: int) -> None:
 def submit(db: str | None, path: str, texts: dict[str, str], params: str, wait: bool) -> None:
     """Run a process now. Prints the run's id."""
     with open_database(db) as connection:
-        params = merged_params(connection, path, texts, params)
-        (run_id,) = connection.execute(
-            "select batchwork.submit(%s, %s)", [path, params]
-        ).fetchall()[0]
-        click.echo(run_id)
+        run_id = start_run(connection, "submit", path, texts, params)
         if wait:
             wait_for(connection, run_id)
