@@ -5,7 +5,7 @@
 --   options     name -> {type, default, values, required}; a type is a JSON type or 'interval'
 --   repeatable  whether work that was lost midway may simply start again
 -- If batchwork_private.check_<kind>_process(process) exists, it is called when a process is saved.
--- If need_of_<kind>(process) exists, only runners that offer the name it returns take the step.
+-- If need_of_<kind>(process) exists, only runners that offer all the names it returns take the step.
 create or replace function batchwork_private.define_kind(
     name text, description text, executor text, body text default null, options jsonb default '{}',
     reaches_outside boolean default false, repeatable boolean default true

@@ -17,7 +17,8 @@ language sql immutable as $$
     limit 1
 $$;
 
--- A step is routed by one name, so a runner that has this secret must have the step's others too.
-create or replace function batchwork_private.first_secret(options jsonb) returns text
+create or replace function batchwork_private.secrets_in(options jsonb) returns text[]
 language sql immutable
-return (select min(lower(name[1])) from regexp_matches(options::text, '\{secret\.([\w.-]+)\}', 'g') name);
+return array(
+    select distinct lower(name[1]) from regexp_matches(options::text, '\{secret\.([\w.-]+)\}', 'g') name
+    order by 1);

@@ -6,6 +6,11 @@ returns text
 language sql immutable
 return queue || '/' || kind || coalesce('/' || left(handler, 255), '');
 
+-- A step with several needs, such as two secrets, has them joined by a control character.
+create or replace function batchwork_private.can_serve(serves text[], needs text) returns boolean
+language sql immutable
+return string_to_array(needs, chr(31)) <@ serves;
+
 create or replace function batchwork_private.compile_process(wanted_path text) returns void
 language plpgsql as $$
 declare
@@ -14,7 +19,7 @@ declare
     body record;
     fresh batchwork_private.compiled;
     computes_defaults boolean;
-    detail text := null;
+    names text[] := null;
 begin
     select * into process from batchwork.processes where path = wanted_path;
     if not found then
@@ -47,14 +52,17 @@ begin
     fresh.isolation := body.isolation;
     fresh.outside_transaction := coalesce(body.outside_transaction, false);
     if to_regproc(format('batchwork_private.need_of_%s', process.kind)) is not null then
-        execute format('select batchwork_private.%I($1)', 'need_of_' || process.kind) into detail using process;
+        execute format('select batchwork_private.%I($1)', 'need_of_' || process.kind) into names using process;
     end if;
     -- '*' is any worker: a step that will only be skipped must not wait for its queue.
     fresh.needs := case
         when not process.enabled then '*'
         when executor <> 'runner' then batchwork_private.need(process.queue, 'sql')
-        else batchwork_private.need(process.queue, process.kind,
-            case when process.kind = 'python' then process.body else detail end)
+        when process.kind = 'python' then batchwork_private.need(process.queue, 'python', process.body)
+        else coalesce(
+            (select string_agg(batchwork_private.need(process.queue, process.kind, name), chr(31))
+             from unnest(names) name),
+            batchwork_private.need(process.queue, process.kind))
     end;
     -- A plain step has one action, is safe to hand back, and so can share a claim with others.
     fresh.plain := process.kind in ('sql', 'python') and process.enabled and not computes_defaults

@@ -24,6 +24,6 @@ language sql as $$
     end)
 $$;
 
-create or replace function batchwork_private.need_of_command(process batchwork.processes) returns text
+create or replace function batchwork_private.need_of_command(process batchwork.processes) returns text[]
 language sql immutable
-return batchwork_private.first_secret(process.options -> 'env');
+return batchwork_private.secrets_in(process.options -> 'env');

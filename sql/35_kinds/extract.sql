@@ -12,6 +12,6 @@ language sql as $$
     where process.options ->> 'source' !~ '^[\w.-]{1,100}$'
 $$;
 
-create or replace function batchwork_private.need_of_extract(process batchwork.processes) returns text
+create or replace function batchwork_private.need_of_extract(process batchwork.processes) returns text[]
 language sql immutable
-return lower(process.options ->> 'source');
+return array[lower(process.options ->> 'source')];

@@ -32,6 +32,6 @@ language sql as $$
     from jsonb_strip_nulls(process.options) options
 $$;
 
-create or replace function batchwork_private.need_of_http(process batchwork.processes) returns text
+create or replace function batchwork_private.need_of_http(process batchwork.processes) returns text[]
 language sql immutable
-return batchwork_private.first_secret(process.options);
+return batchwork_private.secrets_in(process.options);

@@ -217,7 +217,7 @@ begin
     select exists (
         select from batchwork.processes process
         join batchwork_private.compiled on compiled.process_id = process.id
-        join batchwork_private.workers on compiled.needs = any(serves)
+        join batchwork_private.workers on batchwork_private.can_serve(serves, compiled.needs)
         where process.path = oldest.job_name and compiled.plain and compiled.param_types = '{}'
             and cardinality(run_ids) >= 16 and revoked is null)
     into workers_keep_up

@@ -198,7 +198,7 @@ begin
                 join batchwork_private.compiled on compiled.process_id = process.id
             ) queue
             left join batchwork_private.live_roles role on role.id = queue.owner_id
-            where queue.needs = any(worker.serves)
+            where batchwork_private.can_serve(worker.serves, queue.needs)
             order by queue.priority desc, queue.ready_at, queue.run_id, queue.step_no
         loop
             if head.oid is not null and head.session_pid is null then

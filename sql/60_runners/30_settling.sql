@@ -217,7 +217,7 @@ begin
             where needs = head.needs and owner_id = head.owner_id and ready_at is not null
             order by needs, owner_id, priority desc, ready_at, run_id, step_no limit 2
         ) waiting
-        where head.needs = any(worker.serves) and waiting.priority >= step.priority
+        where batchwork_private.can_serve(worker.serves, head.needs) and waiting.priority >= step.priority
             and (waiting.run_id, waiting.step_no) <> (step.run_id, step.step_no)
             -- A free worker would have taken it by now.
             and waiting.ready_at < batchwork_private.clock() - interval '50 ms'

@@ -100,16 +100,16 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
             select from batchwork.scheduled_jobs where next_at <= batchwork_private.clock()
             union all
             select from batchwork_private.queue_heads head
-            where needs = any(serves) and not exists (
+            where batchwork_private.can_serve(serves, needs) and not exists (
                 select from batchwork_private.login_failures
                 where runner_id = of_runner and owner_id = head.owner_id)
             union all
             select from batchwork_private.steps
-            where wake_at < 'infinity' and awaited_lock is null and needs = any(serves)
+            where wake_at < 'infinity' and awaited_lock is null and batchwork_private.can_serve(serves, needs)
                 and (status = 'running' or wake_at < batchwork_private.clock() + interval '1 minute')
             union all
             select from batchwork_private.steps waiter
-            where awaited_lock is not null and needs = any(serves)
+            where awaited_lock is not null and batchwork_private.can_serve(serves, needs)
                 and not exists (select from batchwork_private.held_locks where name = waiter.awaited_lock)))
     from mine, batchwork.settings
 $$;

@@ -42,7 +42,8 @@ end $$;
 create or replace function batchwork_private.obstacle(need text, owner integer) returns text
 language sql stable as $$
     with able as (
-        select distinct runner_id from batchwork_private.workers where need = any(serves) and gone_at is null
+        select distinct runner_id from batchwork_private.workers
+        where batchwork_private.can_serve(serves, need) and gone_at is null
     )
     select case
         when (select paused from batchwork.settings) then 'waiting: Batchwork is paused (settings.paused)'
@@ -56,7 +57,8 @@ language sql stable as $$
                 when 'sql' then ''
                 when 'python' then format(' and has imported handler "%s"', substring(need from '^[^/]*/[^/]*/(.*)'))
                 else format(' and is set up for kind %s', split_part(need, '/', 2))
-                    || coalesce(' with "' || substring(need from '^[^/]*/[^/]*/(.*)') || '"', '')
+                    || coalesce(' with "' || regexp_replace(substring(need from '^[^/]*/[^/]*/(.*)'),
+                        chr(31) || '[^/]*/[^/]*/', '" and "', 'g') || '"', '')
             end
         else (
             select case when count(*) = count(message) then min(message) end

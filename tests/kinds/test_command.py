@@ -10,13 +10,15 @@ import pytest
 from support.database import wait_for
 from support.outside import all_logs, output_of, run_all
 
-# A plain child, one that ignores SIGTERM, one in a session of its own, and an orphan.
+# A plain child, one that ignores SIGTERM, one in a session of its own, an orphan, and an orphan
+# in a process group of its own.
 FAMILY = """
     echo started
     sleep 600 & echo $! >> pids
     (trap '' TERM; exec sleep 600) & echo $! >> pids
-    {python} -c 'import os, time; os.{leave}; print(os.getpid(), flush=True); time.sleep(600)' >> pids &
+    {python} -c 'import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(600)' >> pids &
     (sleep 600 & echo $! >> pids)
+    bash -c 'set -m; sleep 600 & echo $! >> pids'
     wait
 """
 
@@ -110,14 +112,12 @@ def test_parameters_arrive_as_variables_and_credentials_do_not(db, files):
 
 @pytest.mark.parametrize("how", ["cancel", "timeout", "crash"])
 def test_stopping_a_command_ends_its_children(db, files, how):
-    script = FAMILY.format(
-        python=sys.executable, leave="getpid()" if how == "crash" else "setsid()"
-    )
+    script = FAMILY.format(python=sys.executable)
     db.define("job", kind="command", timeout="1 hour", **shell(script))
     (files / "pids").touch()
     runner = db.start_runner("--allow-commands", "--files", files, "--workers", 1)
     run_id = db.submit("job")
-    wait_for(lambda: len((files / "pids").read_text().split()) == 4)
+    wait_for(lambda: len((files / "pids").read_text().split()) == 5)
     if how == "cancel":
         db.execute("select batchwork.cancel(%s)", run_id)
     elif how == "timeout":

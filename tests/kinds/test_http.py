@@ -118,3 +118,13 @@ def test_a_parameter_cannot_choose_the_host(db, web):
             db.define("job", kind="http", **request(url))
     with pytest.raises(psycopg.Error, match="password does not belong"):
         db.define("job", kind="http", **request(f"http://u:p@{web.host}/"))
+
+
+def test_a_step_waits_for_a_runner_that_has_all_its_secrets(db, web):
+    db.define("job", kind="http", **request(web.url, query={"a": "{secret.a}", "b": "{secret.b}"}))
+    db.start_runner("--workers", 1, "--secret=a=one")
+    db.wait_until("select count(*) = 1 from batchwork_private.workers")
+    run_id = db.submit("job")
+    assert db.run(run_id).message.endswith('kind http with "a" and "b"')
+    db.drain("--workers", 1, "--secret=a=one", "--secret=b=two")
+    assert db.run(run_id).result == "success"

@@ -7,9 +7,12 @@ import signal
 import subprocess
 from collections.abc import Iterable, Iterator
 
+import psutil
+
 from batchwork.errors import BatchworkError
 from batchwork.files.confine import inside
 from batchwork.placeholders import as_text, fill
+from batchwork.runtime.family import family_of, send
 from batchwork.task import Task
 from batchwork.tools import Tools
 from batchwork.transcript import Transcript
@@ -48,7 +51,7 @@ def _run(task: Task, output: Transcript) -> int:
         folder = inside(folder, directory) if folder else directory
     with _ending_new_processes():
         try:
-            # It stays in the worker's process group, which is killed if the runner dies.
+            # It stays in the worker's session, which is killed if the runner dies.
             program = subprocess.Popen(
                 argv,
                 cwd=folder,
@@ -91,26 +94,12 @@ def _environment(task: Task) -> dict[str, str]:
 @contextlib.contextmanager
 def _ending_new_processes() -> Iterator[None]:
     """Ends what was started meanwhile, even if it has left the process group or lost its parent."""
-    import psutil
-
-    def family() -> set[psutil.Process]:
-        found = set(psutil.Process().children(recursive=True))
-        for pid in psutil.pids():
-            with contextlib.suppress(OSError, psutil.Error):
-                if pid and os.getsid(pid) == os.getpid():  # a worker leads its own session
-                    found.add(psutil.Process(pid))
-        return found
-
-    def send(number: int, processes: set[psutil.Process]) -> None:
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(number)
-
-    before = family()
+    worker = os.getpid()
+    before = family_of(worker)
     try:
         yield
     finally:
-        if left := family() - before:
+        if left := family_of(worker) - before:
             send(signal.SIGTERM, left)
             psutil.wait_procs(left, SECONDS_TO_TIDY_UP)
-            send(signal.SIGKILL, (left | family()) - before)
+            send(signal.SIGKILL, (left | family_of(worker)) - before)

@@ -21,6 +21,7 @@ from batchwork.errors import BatchworkError, describe
 from batchwork.kinds import Kind
 from batchwork.runtime.attempt import Interrupted
 from batchwork.runtime.bookmark import Bookmark
+from batchwork.runtime.family import family_of, send
 from batchwork.runtime.settings import RunnerSettings
 from batchwork.runtime.worker import Worker
 
@@ -46,8 +47,18 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
         raise Interrupted
 
 
+def _kill_session(leader: int) -> None:
+    """The leader dies with its group, so it cannot report its program's death as a failure."""
+    for process in family_of(leader):
+        with contextlib.suppress(OSError):
+            if os.getpgid(process.pid) != leader:
+                send(signal.SIGKILL, [process])
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
 class Child:
-    """A forked process that leads its own group, so that its children end with it.
+    """A forked process that leads its own session, so that its children end with it.
 
     It dies when the last write end of `lifeline` closes, which the supervisor holds.
     """
@@ -93,8 +104,8 @@ class Child:
             self.kill()
 
     def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid or 0, signal.SIGKILL)
+        assert self._process.pid
+        _kill_session(self._process.pid)
         self._process.kill()
         self._process.join()
 
@@ -116,7 +127,7 @@ class Child:
     def _start(self, lifeline: tuple[int, int], let_go: Callable[[], None]) -> None:
         def die_with_the_supervisor() -> None:
             os.read(lifeline[0], 1)
-            os.killpg(0, signal.SIGKILL)
+            _kill_session(os.getpid())
 
         os.setsid()
         os.close(lifeline[1])
