@@ -129,3 +129,17 @@ def test_a_coroutine_is_refused_as_a_handler():
 
     with pytest.raises(TypeError, match="plain function"):
         batchwork.handler("async")(never_awaited)
+
+
+def test_a_value_that_python_cannot_hold_rejects_only_its_record(marked):
+    items = "select n as id, case n when 2 then date 'infinity' end from generate_series(1, 3) n"
+    runs = [
+        marked.submit(
+            marked.define(mode, "mark", kind="python", items=items, transaction_mode=mode).path
+        )
+        for mode in ("continue", "rollback")
+    ]
+    marked.drain(*IMPORT, "--workers", 1)
+    assert [marked.run(run).result for run in runs] == ["warning", "error"]
+    assert marked.column("select position from batchwork.rejected_records") == [2, 2]
+    assert marks(marked) == [1, 3]

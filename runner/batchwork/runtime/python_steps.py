@@ -1,9 +1,10 @@
 """Steps and records that call a Python handler."""
 
+import contextlib
 import time
 from typing import Any
 
-from psycopg import Cursor, pq
+from psycopg import Cursor, DataError, pq
 from psycopg.rows import tuple_row
 
 from batchwork.errors import BatchworkError
@@ -54,6 +55,22 @@ def _select(session: Session, query: str, *args: Any) -> tuple[list[str], list[t
     return [column.name for column in cursor.description or []], cursor.fetchall()
 
 
+def _loadable_rows(cursor: Cursor[tuple[Any, ...]], *, partly: bool) -> list[tuple[Any, ...]]:
+    """A chunk's records. One with a value that Python cannot hold, such as `infinity`, is bad."""
+    with contextlib.suppress(DataError):
+        return cursor.fetchall()
+    rows: list[tuple[Any, ...]] = []
+    try:
+        while row := cursor.fetchone():
+            rows.append(row)
+    except DataError as error:
+        if not (rows and partly):
+            assert cursor.pgresult
+            position = int(wire.text_at(cursor.pgresult)) + len(rows)
+            raise ChunkFailed(Chunk(position, 1), error) from error
+    return rows
+
+
 def _typed_params(attempt: Attempt) -> dict[str, Any]:
     session = attempt.session
     step = wire.loads(_select(session, f"{attempt.DESCRIBE}::text")[1][0][0])
@@ -88,17 +105,15 @@ class PythonRecords:
 
     def run_chunk(self, begin: str, after: int, most: int, *, guarded: bool) -> Chunk | None:
         self._session.db.prelude = begin
-        names, rows = _select(
-            self._session,
+        cursor = Cursor(self._session.db, row_factory=tuple_row).execute(
             "select first_position, reject_room, item.*"
             " from batchwork_private.take_chunk(%s, %s),"
             " pg_catalog.unnest(records[:%s]::pg_temp.batchwork_item[]) item",
-            self._attempt.claim.id,
-            after,
-            most,
+            [self._attempt.claim.id, after, most],
         )
-        if not rows:
+        if not (rows := _loadable_rows(cursor, partly=guarded)):
             return None
+        names = [column.name for column in cursor.description or []]
         first, reject_room = rows[0][:2]
         items = [dict(zip(names[2:], row[2:], strict=True)) for row in rows]
         if self._handler.chunked and not self._checking:
