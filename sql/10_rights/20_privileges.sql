@@ -164,6 +164,17 @@ drop policy if exists administrators_write on batchwork.settings;
 create policy administrators_write on batchwork.settings for update
 using ((select batchwork_private.is_admin(current_user)));
 
+create or replace function batchwork_private.keep_settings() returns trigger
+language plpgsql as $$
+begin
+    perform batchwork_private.fail('BW002', 'batchwork.settings always has one row',
+        'Update a column to DEFAULT to reset it.');
+    return null;
+end $$;
+
+create or replace trigger keep_settings before delete or truncate on batchwork.settings
+for each statement execute function batchwork_private.keep_settings();
+
 comment on table batchwork.settings is 'The one row of settings. Runners follow a change live.';
 comment on column batchwork.settings.poll_interval is 'How often runners look for work unprompted.';
 comment on column batchwork.settings.lease is 'How long a silent runner keeps its work.';

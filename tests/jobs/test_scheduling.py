@@ -133,3 +133,9 @@ def test_a_run_that_somebody_has_locked_holds_up_no_lower_priority(db):
     db.session().execute(f"begin; select batchwork.cancel({locked})")
     db.start_runner("--workers", 1)
     assert db.wait_for_end(other).result == "success"
+
+
+def test_the_row_of_settings_cannot_be_removed(db):
+    for statement in ("delete from", "truncate"):
+        with pytest.raises(psycopg.Error, match="always has one row"):
+            db.execute(f"{statement} batchwork.settings")
