@@ -119,18 +119,17 @@ begin
     perform batchwork_private.proceed(step, null);
 end $$;
 
--- The default_sql parameters of a run that nobody has given a value, the run's own first.
+-- The default_sql parameters of a run that nobody has given a value, each with its first step.
 create or replace function batchwork_private.open_defaults(run batchwork_private.steps)
-returns table (path text, name text, type text, default_sql text, editors integer[])
+returns table (path text, name text, type text, default_sql text, editors integer[], step_no integer)
 language sql stable as $$
-    select parameter.path, parameter.name, parameter.type, parameter.default_sql, process.editors
+    select parameter.path, parameter.name, parameter.type, parameter.default_sql, process.editors, min(step.step_no)
     from batchwork_private.steps step
     join batchwork.processes process on process.id = step.process_id and process.enabled
     join batchwork.process_parameters parameter on parameter.path = process.path
     where step.run_id = run.run_id and parameter.default_sql is not null
         and not run.params ? parameter.name
     group by parameter.path, parameter.name, process.editors
-    order by min(step.step_no), parameter.name
 $$;
 
 create or replace function batchwork_private.proceed(step batchwork_private.steps, completed text)

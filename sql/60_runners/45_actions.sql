@@ -1,40 +1,5 @@
 -- The actions that are all SQL. They run as the owner, and return an outcome for finish_action.
 
--- The default_sql to evaluate for this session's run. A step that the owner may not run is left
--- out: it fails when its turn comes.
-create or replace function batchwork_private.defaults_to_compute()
-returns table (process_id integer, name text, type text, default_sql text, param_defaults jsonb, param_types jsonb)
-language sql security definer set search_path = pg_catalog, pg_temp as $$
-    select compiled.process_id, open.name, open.type, open.default_sql, compiled.param_defaults, compiled.param_types
-    from batchwork_private.current_step() run,
-        batchwork_private.open_defaults(run) with ordinality open
-    join batchwork.processes process using (path)
-    join batchwork_private.compiled on compiled.process_id = process.id
-    where batchwork_private.refusal(batchwork_private.role_oid(session_user), open.path, open.editors) is null
-    order by open.ordinality
-$$;
-
--- Returns the values by process id. One default may use those that come before it by name.
-create or replace function batchwork_private.compute_defaults(task batchwork_private.task) returns jsonb
-language plpgsql as $$
-declare
-    computed jsonb := '{}'::jsonb;
-    parameter record;
-    own jsonb;
-    inherited jsonb;
-begin
-    for parameter in select * from batchwork_private.defaults_to_compute() loop
-        own := coalesce(computed -> parameter.process_id::text, '{}');
-        inherited := task.params || coalesce(computed -> (task.process).id::text, '{}');
-        continue when inherited ? parameter.name;
-        computed := computed || pg_catalog.jsonb_build_object(parameter.process_id,
-            own || pg_catalog.jsonb_build_object(parameter.name, batchwork_private.evaluate(
-                parameter.default_sql, 'default_sql', parameter.type,
-                parameter.param_defaults || own || inherited, task.param_types || parameter.param_types)));
-    end loop;
-    return pg_catalog.jsonb_build_object('computed', computed);
-end $$;
-
 create or replace function batchwork_private.perform_task(task batchwork_private.task) returns jsonb
 language plpgsql as $$
 declare

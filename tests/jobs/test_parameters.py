@@ -2,6 +2,7 @@ import psycopg
 import pytest
 
 from support.billing import note, notes
+from support.tree import build
 
 
 @pytest.fixture
@@ -71,6 +72,24 @@ def test_default_sql_is_evaluated_once_in_the_jobs_zone(marked):
     run = marked.row("select * from batchwork.task_log")
     assert (run.params, run.result) == ({"try": 2, "day": "2020-02-01"}, "error")
     assert marked.steps(run.run_id)["p"].attempts == 2
+
+
+def test_a_default_sees_the_other_defaults_and_what_its_groups_hand_down(marked):
+    build(marked, "g/", "g/sub/")
+    marked.define("g/sub/p", note("concat_ws(' ', param.from, param.end, param.days)"))
+    for path, name, type_, query in [
+        ("g/sub", "month", "date", "'2030-02-01'"),
+        ("g/sub/p", "days", "int", "param.end - param.from"),
+        ("g/sub/p", "end", "date", "param.from + interval '1 month'"),
+        ("g/sub/p", "from", "date", "param.month"),
+    ]:
+        marked.insert("process_parameters", path=path, name=name, type=type_, default_sql=query)
+    marked.complete("g")
+    assert notes(marked) == ["2030-02-01 2030-03-01 28"]
+    marked.execute(
+        "update batchwork.process_parameters set default_sql = 'param.end' where name = 'from'"
+    )
+    assert "depends on itself" in marked.complete("g").message
 
 
 def test_job_parameters_and_params_are_one_store(rated):
