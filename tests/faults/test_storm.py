@@ -1,6 +1,7 @@
 import pytest
 
-from faults.storm import FAULTS, weather
+from faults.kinds import FAULTS
+from faults.storm import weather
 
 
 @pytest.mark.timeout(300)
