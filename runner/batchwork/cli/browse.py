@@ -6,7 +6,7 @@ import click
 from rich.text import Text
 
 from batchwork.cli import cells, reading, screens
-from batchwork.cli.options import db_option
+from batchwork.cli.options import db_option, json_option
 from batchwork.cli.tables import Column, styled, table, terminal
 
 # What is found comes with everything below it, and with the folders that lead to it.
@@ -48,7 +48,7 @@ UPCOMING = """
 @click.option(
     "--lang", default="en", metavar="CODE", help="The descriptions' language, such as fr."
 )
-@reading.json_option
+@json_option
 def tree(db: str | None, text: str, lang: str, as_json: bool) -> None:
     """List the processes that you may run.
 
@@ -94,7 +94,7 @@ def tree(db: str | None, text: str, lang: str, as_json: bool) -> None:
 @db_option
 @click.option("--path", "paths", multiple=True, metavar="PATH", help="A process, and all below it.")
 @reading.page_options
-@reading.json_option
+@json_option
 def schedules(db: str | None, paths: tuple[str, ...], page: int, limit: int, as_json: bool) -> None:
     """List the jobs that are still to fire, soonest first."""
     params = {

@@ -4,7 +4,7 @@ import json
 
 import click
 
-from batchwork.cli.options import db_option, open_database
+from batchwork.cli.options import db_option, json_option, open_database
 from batchwork.cli.submit import parameter_options, start_run, wait_for
 from batchwork.cli.text import printable
 
@@ -17,7 +17,7 @@ STEPS = """
 @click.command()
 @db_option
 @click.argument("path")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+@json_option
 def validate(db: str | None, path: str, as_json: bool) -> None:
     """List what would stop a process from running. Exits 1 if there is any."""
     with open_database(db) as connection:

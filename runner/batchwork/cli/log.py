@@ -7,7 +7,7 @@ import click
 from rich.text import Text
 
 from batchwork.cli import reading, screens
-from batchwork.cli.options import db_option
+from batchwork.cli.options import db_option, json_option
 from batchwork.cli.tables import terminal
 from batchwork.database import Connection
 
@@ -84,7 +84,7 @@ def _query(filters: dict[str, list[str]], order: str) -> str:
 @click.option("--desc/--asc", default=None, help="Default: A to Z, but largest and newest first.")
 @reading.page_options
 @reading.watch_option
-@reading.json_option
+@json_option
 def log(
     db: str | None,
     sort: str,

@@ -10,6 +10,7 @@ db_option = click.option(
     default=lambda: click.get_current_context().obj,
     help="The database. Default: BATCHWORK_DB, else the PG* variables, else the embedded one.",
 )
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 run_ids = click.IntRange(1, 2**63 - 1)
 run_ids.name = "run id"

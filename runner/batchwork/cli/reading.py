@@ -23,7 +23,6 @@ from batchwork.errors import BatchworkError, describe
 # JSON escapes only the first 32 control characters. A terminal obeys these too.
 OBEYED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 watch_option = click.option(
     "--watch",
     type=click.FloatRange(0.1, 86_400),
@@ -61,7 +60,6 @@ def open_reader(db: str | None) -> Connection:
     connection = open_database(db)
     connection.execute("set datestyle = iso; set jit = off")
     connection.adapters.register_loader("timestamptz", _EndlessTime)
-    connection.prepare_threshold = None  # the best plan depends on the filters' values
     return connection
 
 

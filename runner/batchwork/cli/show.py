@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from batchwork.cli import cells, reading, screens
-from batchwork.cli.options import db_option, run_argument
+from batchwork.cli.options import db_option, json_option, run_argument
 from batchwork.cli.tables import Column, styled, table, terminal, wrapped
 from batchwork.database import Connection
 from batchwork.errors import BatchworkError
@@ -47,7 +47,7 @@ def find_run(db: Connection, run_id: int) -> Any:
 @db_option
 @run_argument
 @click.option("--follow/--no-follow", default=True, help="On a terminal, stay until the run ends.")
-@reading.json_option
+@json_option
 def show(db: str | None, run_id: int, follow: bool, as_json: bool) -> None:
     """Show a run's steps, progress and errors."""
     console = terminal()

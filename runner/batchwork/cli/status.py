@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from batchwork.cli import cells, reading
-from batchwork.cli.options import db_option
+from batchwork.cli.options import db_option, json_option
 from batchwork.cli.tables import Column, styled, table, terminal
 from batchwork.database import Connection
 from batchwork.errors import BatchworkError
@@ -30,7 +30,7 @@ EVENTS = """
 @click.command()
 @db_option
 @reading.watch_option
-@reading.json_option
+@json_option
 def status(db: str | None, watch: float | None, as_json: bool) -> None:
     """Check the runners and the queue. Exits 1 if unhealthy."""
     console = terminal(plain=as_json)
@@ -86,7 +86,7 @@ def _status(console: Console, db: Connection, as_json: bool) -> tuple[Text, bool
     help="Only this level and worse.",
 )
 @reading.page_options
-@reading.json_option
+@json_option
 def errors(db: str | None, level: str, page: int, limit: int, as_json: bool) -> None:
     """List what happened to the runners, newest first.
 

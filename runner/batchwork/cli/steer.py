@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from batchwork.cli.options import db_option, open_database, run_argument, run_ids
-from batchwork.cli.reading import json_option
+from batchwork.cli.options import db_option, json_option, open_database, run_argument, run_ids
 from batchwork.cli.submit import wait_for
 from batchwork.database import Connection
 
