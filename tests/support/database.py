@@ -197,8 +197,8 @@ class Database(Session):
         print(runner.log.read_text())  # pytest shows it when the test fails
 
     def drain(self, *args, env=None):
-        """Runs a runner until nothing is left."""
-        result = self.cli("run", "--drain", *args, env=env)
+        """Runs a runner until nothing is left. Two workers race as four do, and start sooner."""
+        result = self.cli("run", "--drain", "--workers", 2, *args, env=env)
         print(result.stderr)
         assert result.returncode == 0, result.stderr
         assert "Traceback" not in result.stderr
