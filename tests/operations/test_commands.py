@@ -83,10 +83,11 @@ def test_show_tree_schedules_and_errors(busy):
     assert listed(busy.alice, "tree", key="path") == ["ping"]
     assert "Clôture" in call(busy, "tree", "--lang", "fr")
 
-    busy.execute("""
-        insert into batchwork.scheduled_jobs (job_name, fired_at, repeat)
-        values ('ping', '1001-01-01', null), ('ping', '9998-06-01', '0 12 29 2 *')  -- past Python's years
-    """)
+    for next_at in "infinity", "-infinity":
+        job = busy.insert("scheduled_jobs", job_name="ping")
+        busy.execute(
+            "update batchwork.scheduled_jobs set next_at = %s where id = %s", next_at, job.id
+        )
     busy.insert("scheduled_jobs", job_name="close", repeat="0 3 * * *", time_zone="Asia/Tokyo")
     assert listed(busy, "schedules", key="path") == ["ping", "close", "ping"]
     assert listed(busy, "schedules", "--path", "close", key="path") == ["close"]
