@@ -60,17 +60,27 @@ begin
     return null;
 end $$;
 
--- Jan-2004, JAN-04, January 2004, 2004-01, 01/2004, or the date of a month's first or last day.
+-- Jan-2004, JAN-04, January 2004, 2004-01, 01/2004, 200401, or the date of a month's first or last day.
 create or replace function batchwork_private.read_month(label text) returns date
 language plpgsql immutable strict parallel safe as $$
 declare
     months constant text[] := '{january,february,march,april,may,june,july,august,september,
         october,november,december}'::text[];
-    spelling text collate "C" := lower(btrim(label) collate "C");
+    spelling text collate "C" := translate(lower(btrim(label) collate "C"), '_', '-');
     parts text[];
     month integer;
     first_day date;
 begin
+    -- Each of these becomes year, month and day.
+    spelling := regexp_replace(spelling, '[ t]00:00(:00(\.0+)?)?$', '');
+    spelling := regexp_replace(spelling, '^((?:19|20)[0-9]{2})([01][0-9])$', '\1-\2');
+    spelling := regexp_replace(spelling,
+        '^([0-9]{1,2})[-./ ]+([a-z]{3,9})[-./ ]+([12][0-9]{3})$', '\3-\2-\1');
+    spelling := regexp_replace(spelling, '^([a-z]{3,9})\.? ([0-9]{1,2}),? ([12][0-9]{3})$', '\3-\1-\2');
+    if spelling ~ '^[0-9]{1,2}[-./ ][a-z]{3,9}[-./ ][0-9]{2}$' then
+        spelling := batchwork_private.full_year(right(spelling, 2))
+            || regexp_replace(spelling, '^([0-9]+).([a-z]+).*', '-\2-\1');
+    end if;
     parts := coalesce(
         regexp_match(spelling, '^([a-z]{3,9})[-./ '']*([12][0-9]{3}|[0-9]{2})$'),
         regexp_match(spelling, '^([0-9]{1,2})[-./ ]([12][0-9]{3})$'));
@@ -91,7 +101,7 @@ begin
         then
             return first_day;
         end if;
-    elsif spelling ~ '^[0-9]{1,2}[-./][0-9]{1,2}[-./][12][0-9]{3}$' then
+    elsif spelling ~ '^[0-9]{1,2}([-./][0-9]{1,2}[-./][12][0-9]{3}|[./][0-9]{1,2}[./][0-9]{2})$' then
         -- At most one order makes it the first or last day of a month.
         return coalesce(
             batchwork_private.read_month(batchwork_private.read_date(spelling, 'dmy')),

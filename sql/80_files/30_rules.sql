@@ -1,4 +1,5 @@
--- Target applications, data rules and periods: administrators write them, and users read them.
+-- Target applications, data rules and periods: administrators write them. Users read those of
+-- the targets that they may read.
 
 -- The table's name is kept with its schema, so that it means the same to every run's owner.
 create or replace function batchwork_private.check_target_application() returns trigger
@@ -6,6 +7,7 @@ language plpgsql as $$
 declare
     target regclass;
     missing text;
+    indexing text;
 begin
     if batchwork_private.in_maintenance() then
         return new;
@@ -27,8 +29,14 @@ begin
         join pg_catalog.pg_attribute on (attrelid, attnum) = (indrelid, indkey[0])
         where indrelid = target and attname in ('location', 'category', 'period')
     ) then
-        raise notice 'every load will scan all of table %', target using hint = pg_catalog.format(
-            'To avoid that: create index on %s (location, category, period);', target);
+        indexing := pg_catalog.format('create index on %s (location, category, period)', target);
+        begin
+            execute indexing;
+            raise notice 'indexed table %, so that a load reads only its own point of view', target;
+        exception when insufficient_privilege or object_in_use then
+            raise warning 'every load will scan all of table %', target
+                using hint = pg_catalog.format('To avoid that, as its owner: %s;', indexing);
+        end;
     end if;
     new.target_table := batchwork_private.qualified_name(target);
     return new;
@@ -58,20 +66,43 @@ end $$;
 create or replace trigger check_mapping before insert or update on batchwork.period_mappings
 for each row execute function batchwork_private.check_period_mapping();
 
+-- Rules and staged figures are for those who may read all of the target table.
+create or replace function batchwork_private.readable_applications(who batchwork_private.caller)
+returns text[]
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    if batchwork_private.is_admin(who) then
+        return array(select name from batchwork.target_applications);
+    end if;
+    return array(
+        select name from batchwork.target_applications
+        join pg_class target on batchwork_private.qualified_name(target.oid) = target_table
+        where target.relkind in ('r', 'p') and batchwork_private.is_user(who)
+            and has_schema_privilege(who, target.relnamespace, 'usage')
+            and has_table_privilege(who, target.oid, 'select') and not target.relrowsecurity
+    );
+end $$;
+
 do $$
 declare
+    applications constant text := '(select batchwork_private.readable_applications(current_user))::text[]';
     name text;
+    is_shown text;
 begin
-    foreach name in array '{target_applications,data_rules,periods,period_mappings}'::text[] loop
+    for name, is_shown in values
+        ('target_applications', format('name = any(%s)', applications)),
+        ('data_rules', format('target_application = any(%s)', applications)),
+        ('period_mappings', 'rule in (select name from batchwork.data_rules)'),
+        ('periods', '(select batchwork_private.is_user(current_user))')
+    loop
         execute format($sql$
             alter table batchwork.%1$I enable row level security;
             drop policy if exists users_read on batchwork.%1$I;
-            create policy users_read on batchwork.%1$I for select
-            using ((select batchwork_private.is_user(current_user)));
+            create policy users_read on batchwork.%1$I for select using (%2$s);
             drop policy if exists administrators_write on batchwork.%1$I;
             create policy administrators_write on batchwork.%1$I
             using ((select batchwork_private.is_admin(current_user)))
-        $sql$, name);
+        $sql$, name, is_shown);
     end loop;
 end $$;
 

@@ -1,4 +1,4 @@
--- From a file's name to its data rule, periods and method. All run with the caller's own rights.
+-- From a file's name to its data rule, periods and method.
 
 -- Each way to read the end of a name as periods. What is left after the file id is the middle.
 create or replace function batchwork_private.name_readings(
@@ -131,9 +131,10 @@ begin
     end if;
 end $$;
 
--- All that a file's name says. With a `problem`, the rest is as much as could be read.
+-- All that a file's name says. With a `problem`, the rest is as much as could be read. It
+-- sees every rule, because one that the owner may not read can still point elsewhere.
 create or replace function batchwork_private.plan_file(file_name text, options jsonb) returns jsonb
-language plpgsql stable as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
 declare
     segments text[] := array(
         select btrim(segment) from string_to_table(
@@ -146,6 +147,7 @@ declare
     periods date[];
     mappings jsonb;
 begin
+    perform batchwork_private.file_step();
     if method is null and batchwork_private.read_period(ending) is not null then
         ending := '';
     elsif ending is not null then

@@ -107,23 +107,6 @@ begin
         and category = file.category and staged.period = any(of_periods);
 end $$;
 
--- Staged figures are for those who may read all of the target table.
-create or replace function batchwork_private.readable_applications(who batchwork_private.caller)
-returns text[]
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
-begin
-    if batchwork_private.is_admin(who) then
-        return array(select name from batchwork.target_applications);
-    end if;
-    return array(
-        select name from batchwork.target_applications
-        join pg_class target on batchwork_private.qualified_name(target.oid) = target_table
-        where target.relkind in ('r', 'p') and batchwork_private.is_user(who)
-            and has_schema_privilege(who, target.relnamespace, 'usage')
-            and has_table_privilege(who, target.oid, 'select') and not target.relrowsecurity
-    );
-end $$;
-
 create or replace view batchwork.staged_data with (security_barrier) as
 select target_application, location, category, period, cell.dimensions, sum(cell.amount) as amount
 from batchwork_private.staged_cells staged, unnest(staged.dimensions, staged.amounts) cell (dimensions, amount)

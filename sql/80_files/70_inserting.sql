@@ -42,3 +42,37 @@ begin
     return format('insert into %1$s (%2$s) overriding system value select %2$s from %3$s %4$s',
         target, columns, source, on_conflict);
 end $$;
+
+-- Why `destination`, a table with its columns, refuses each of the rows before the first that it
+-- would take. `next_step` runs after each insert. Nothing is kept.
+create or replace function batchwork_private.leading_refusals(destination text, rows jsonb, next_step text)
+returns table (state text, message text)
+language plpgsql as $$
+declare
+    literals text;
+    hint text;
+    detail text;
+begin
+    for literals in
+        select (select string_agg(quote_nullable(nullif(cell, '')), ', ')
+                from jsonb_array_elements_text(cells) cell)
+        from jsonb_array_elements(rows) cells
+    loop
+        begin
+            execute format('insert into %s overriding system value values (%s); %s',
+                destination, literals, next_step);
+            raise sqlstate 'BWUND';
+        exception
+            when data_exception or integrity_constraint_violation or with_check_option_violation
+                or raise_exception
+            then
+                get stacked diagnostics hint = pg_exception_hint, detail = pg_exception_detail;
+                state := sqlstate;
+                message := concat(sqlerrm, ' (' || nullif(hint, '') || ')', ': ' || nullif(detail, ''));
+                return next;
+            -- The row passed, or the error is one for COPY to meet and report.
+            when others then
+                return;
+        end;
+    end loop;
+end $$;

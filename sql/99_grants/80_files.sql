@@ -6,15 +6,13 @@ to public;
 -- These run with the caller's own rights.
 grant execute on function
     batchwork_private.read_amount, batchwork_private.full_year, batchwork_private.read_date,
-    batchwork_private.read_month, batchwork_private.read_period, batchwork_private.period_range,
+    batchwork_private.read_month, batchwork_private.read_period,
     batchwork_private.qualified_name, batchwork_private.fillable_columns, batchwork_private.key_among,
-    batchwork_private.name_readings, batchwork_private.rules_named, batchwork_private.points_elsewhere,
-    batchwork_private.rule_for, batchwork_private.match_rule, batchwork_private.plan_file,
     batchwork_private.dimension_columns, batchwork_private.for_dimensions, batchwork_private.for_amounts,
     batchwork_private.prepare_rows, batchwork_private.count_amounts, batchwork_private.file_cells_sql,
     batchwork_private.stage_rows, batchwork_private.accumulate_cells, batchwork_private.write_target,
     batchwork_private.merge_rows, batchwork_private.insert_cells_sql, batchwork_private.trial_sql,
-    batchwork_private.prepare_insert
+    batchwork_private.prepare_insert, batchwork_private.leading_refusals
 to public;
 
 -- A definer function that takes proof of the caller.
@@ -26,5 +24,5 @@ grant execute on function
     batchwork_private.files_to_archive, batchwork_private.mark_archived,
     batchwork_private.file_batch_outcome, batchwork_private.current_application,
     batchwork_private.order_problem, batchwork_private.begin_staging, batchwork_private.stage_cells,
-    batchwork_private.staged_for
+    batchwork_private.staged_for, batchwork_private.plan_file
 to public;

@@ -134,7 +134,6 @@ def load_year(site, count, location="Texas"):
 
 
 def small_files(site, count, mode):
-    site.db.execute("create index on ledger (location, category, period)")
     content = "account,Jan-2004,Feb-2004,Mar-2004\n" + "".join(f"{n},1,2,3\n" for n in range(20))
     for n in range(count):
         site.put(f"{n}_L{n % 250}_Actual_Jan-2004_Mar-2004_AA.txt", content)
@@ -177,7 +176,6 @@ def bench_small(server, count=1000):
 
 def bench_pile(server, count=2000):
     with served(server) as site:
-        site.db.execute("create index on ledger (location, category, period)")
         times = [load_year(site, count, f"L{n}") for n in range(100)]
     compare(f"{count:,} rows by 12, among the first locations", min(times[:5]), min(times[:5]))
     compare("the same beside 95 other locations", min(times[-5:]), min(times[:5]))

@@ -172,3 +172,16 @@ def test_a_deferred_constraint_rejects_its_row(site):
     site.db.execute("alter table t add unique (name) deferrable initially deferred")
     run = site.take_in("id,name\n1,a\n2,a\n3,b\n", transaction_mode="continue")
     assert ([line for line, _ in site.rejects(run)], ids(site)) == ([3], [1, 3])
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_long_runs_of_bad_rows_end_at_the_first_good_one(site, mode):
+    site.db.execute("drop table t")
+    site.db.execute("create table t (id int primary key, parent int references t, note text)")
+    parents = [-1] * 600 + ["", 600] + [-1] * 20 + [601]
+    rows = "".join(f"{n},{parent},it's 5%\n" for n, parent in enumerate(parents))
+    run = site.take_in(f"id,parent,note\n{rows}", mode=mode, transaction_mode="continue")
+    assert site.db.column("select id from t order by 1") == [600, 601, 622]
+    rejects = site.rejects(run)
+    assert [line for line, _ in rejects] == [*range(2, 602), *range(604, 624)]
+    assert len({message.partition(":")[2] for _, message in rejects}) == 1

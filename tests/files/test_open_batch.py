@@ -207,10 +207,13 @@ def test_a_target_is_checked_when_it_is_named(db):
         db.insert("target_applications", name="a", target_table="ledger")
     db.execute("alter table ledger add amount numeric")
     db.insert("target_applications", name="a", target_table="ledger")
-    (hint,) = notices
-    db.execute(hint.partition(":")[2])
     db.insert("target_applications", name="b", target_table="ledger")
-    assert len(notices) == 1
+    (index,) = db.column("select indexdef from pg_indexes where tablename = 'ledger'")
+    assert index.endswith("(location, category, period)")
+
+    db.superuser().execute("create table theirs (like ledger)")
+    db.insert("target_applications", name="c", target_table="theirs")
+    assert "create index on theirs" in notices[-1]
 
 
 def test_a_closed_application_takes_nothing(site):
@@ -240,8 +243,21 @@ def test_a_run_has_only_its_owners_rights(site):
     assert db.wait_for_end(clerk.submit(path)).result == "success"
     assert clerk.value("select count(*) from batchwork.staged_data") == 2
     assert clerk.value("select count(*) from batchwork.loaded_files") == 1
+    assert clerk.column("select name from batchwork.data_rules") == ["Texas_Actual"]
     db.execute(f"revoke all on ledger from {clerk.role}")
-    assert clerk.value("select count(*) from batchwork.staged_data") == 0
+    for view in ("staged_data", "data_rules", "target_applications"):
+        assert clerk.value(f"select count(*) from batchwork.{view}") == 0
+
+
+def test_a_rule_that_the_owner_cannot_read_still_points_elsewhere(site):
+    db, clerk, path = site.db, site.db.new_role("clerk"), site.open_batch()
+    db.execute("select batchwork.permit(%s, %s, 'run')", clerk.role, path)
+    db.execute(f"grant all on ledger to {clerk.role}; create table pay (like ledger)")
+    db.insert("target_applications", name="pay", target_table="pay")
+    rule = {"target_application": "pay", "location": "Texas", "category": "Actual"}
+    db.insert("data_rules", name="Texas_Actual", **rule)
+    site.put(NAME, TWO)
+    assert "points elsewhere" in db.wait_for_end(clerk.submit(path)).message
 
 
 def test_forgetting_a_run_keeps_what_it_loaded(site):

@@ -36,6 +36,11 @@ SAME = {
     "remarks and row totals": "account,note,Jan-04,Feb-04,Total\n0010,x,1234.5,-12,1222.5\nZoë,,0,,0\n",
     "long": "account,period,amount\n0010,Jan-04,1234.5\n0010,2004-02-29,-12\nZoë,January 2004,0\n",
     "long without a header": "0010,Jan-04,1234.5\n0010,Feb-04,-12\nZoë,Jan-04,0\n",
+    "a ruled line": HEADER + ",-,-\n-----,=====,=====\n" + CLEAN.removeprefix(HEADER),
+    "days as periods": CLEAN.replace(HEADER, "account,31-Jan-04,1 February 2004\n"),
+    "short days as periods": CLEAN.replace(HEADER, "account,1/31/04,2/1/04\n"),
+    "long with other periods": 'account,period,amount\n0010,200401,1234.5\n0010,"Feb 29, 2004",-12\n'
+    "Zoë,2004-01-01 00:00:00,0\n",
     "workbook": workbook(["account", "Jan-2004", "Feb-2004"], *ROWS),
     "workbook with formats": workbook(
         Notes=[["nothing here"]],
@@ -46,6 +51,7 @@ SAME = {
 REFUSED = {
     "thousands or decimals": (HEADER + 'A,"1,234",5\n', "line 2", "Set decimal_mark"),
     "points among semicolons": ("A;1.234;5\n", "line 1", "Set decimal_mark"),
+    "points among commas": (HEADER + "A,1.234,5.000\n", "line 2", "Set decimal_mark"),
     "two decimal marks": ("A;1.5;2.5\nB;1,5;1\n", "line 2", 'decimal_mark is "."'),
     "latin-1": (CLEAN.encode("latin-1"), "line 3", "set encoding"),
     "unquoted thousands": (HEADER + "A,1,2\nB,1,234.50,\n", "line 3", "4 columns"),
@@ -56,6 +62,8 @@ REFUSED = {
     "a sign between digits": (HEADER + "A,1$50,2\n", "line 2", "not a number"),
     "two signs": (HEADER + "A,(-1),2\n", "line 2", "not a number"),
     "a total": (CLEAN + "Total,1234.5,-12\n", "line 4", "total_rows"),
+    "a labelled total": (CLEAN + "Total assets,1234.5,-12\n", "line 4", "total_rows"),
+    "a spreadsheet's subtotal": (CLEAN + "0010 Total,1234.5,-12\n", "line 4", "total_rows"),
     "an unlabelled total": (CLEAN + ",1234.5,-12\n", "line 4", "total_rows"),
     "too few amounts": ("A,1\n", "line 1", "wrong number of amount columns"),
     "too many amounts": ("A,1,2,3\n", "line 1", "wrong number of amount columns"),
@@ -99,7 +107,7 @@ def test_a_doubtful_file_is_refused_with_the_cause(site, content, line, cause):
         ("A;1,234;\n", {"decimal_mark": ","}, "1.234"),
         ("A;1,234;\n", {"decimal_mark": "."}, "1234"),
         ("A;1;\n;;\né;;\n".encode("cp1252"), {"encoding": "windows-1252"}, "1"),
-        ("A,1,\nTotal,1,\n", {"total_rows": "skip"}, "1"),
+        ("A,1,\nTotal,1,\nSubtotal cash,1,\n", {"total_rows": "skip"}, "1"),
         ("account,Jan-04,Feb-04,id\nA,1,,7\n", {"ignore_columns": ["ID"]}, "1"),
         (
             workbook(One=[["A", 1]], Two=[["account", "Jan", "Feb"], ["A", 2]]),
@@ -168,6 +176,8 @@ def test_an_import_reads_dates_and_numbers_as_they_were_meant(site, content, opt
     ("content", "cause"),
     [
         ("day,amount\n01/02/2024,1\n", "Set date_order"),
+        ("day,amount\n24-01-31,1\n", "may start with its year"),
+        ("day,amount\n2024-02-01,1.234\n2024-02-01,980\n", "Set decimal_mark"),
         ("day,amount\n45323,1\n", "not a date"),
         ("day,amount\nThu 01/02/2024,1\n", "not a date"),
         ("day,amount\ntoday,1\n", "not a date"),
@@ -186,3 +196,15 @@ def test_text_that_copy_gives_a_meaning_stays_text(site):
     site.db.execute("create table t (name text)")
     site.take_in("name\na\n\\.\n\\N\nb\n")
     assert site.db.column("select name from t") == ["a", "\\.", "\\N", "b"]
+
+
+def test_plain_csv_has_three_decimals_where_the_column_keeps_them(site):
+    site.db.execute("create table t (id int, rate numeric, price numeric(9, 2))")
+    assert "Set decimal_mark" in site.take_in("id,price\n1,1.085\n").message
+    site.take_in("id,rate\n1,1.085\n2,0\n")
+    assert site.db.column("select rate from t") == [Decimal("1.085"), 0]
+
+
+def test_what_only_resembles_a_total_or_a_period_is_loaded(site):
+    run = site.load({NAME: "TotalEnergies,201012,1\nTotal assets,,\n"})
+    assert site.ledger() == cells(TotalEnergies=[201012, 1]), run.message

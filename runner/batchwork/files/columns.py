@@ -16,6 +16,7 @@ class Column:
     name: str  # where COPY puts it
     kind: Literal["text", "number", "float", "date"] = "text"
     scale: int | None = None  # the most decimals that it can keep
+    rounds_to: int | None = None  # the decimals to which the table rounds what it is given
     convert: Callable[[str], str] | None = None
     is_amount: bool = False  # whether a row of totals would have a figure here
 

@@ -10,30 +10,29 @@ import contextlib
 import csv
 import pickle
 import re
-import selectors
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
 from typing import Generic, TypeVar
 
 import psycopg
-from psycopg import sql
 
 from batchwork.database import Connection
 from batchwork.errors import describe
-from batchwork.files.destination import WAITING_ROWS
 from batchwork.files.grid import Block, Reject
 from batchwork.files.reader import Reader
+from batchwork.files.writer import Writer
 
 SAVEPOINTS = 56
 SPARE_SAVEPOINTS = 16  # of those, for a failed COPY that becomes two
 SHORTEST_COPY = 256 * 1024
+STREAK = 3  # after so many refusals in a row, the server tries the next rows in a loop of its own
+ROWS_PER_LOOP = 250
 # Cardinality, data, integrity, WITH CHECK OPTION, a value too large, a trigger's own error.
 DATA_ERRORS = ("21", "22", "23", "44", "54", "P0")
 COPY_LINE = re.compile(r"^COPY .*?, \w+ ([0-9]+)", re.M)
 
 T = TypeVar("T")
-Write = Callable[[Iterable[Block]], None]
 
 
 def blames_data(error: psycopg.Error) -> bool:
@@ -80,35 +79,6 @@ class Spool(Generic[T]):
         self._file.close()
 
 
-def copy_into(db: Connection, table: sql.Composable, reader: Reader) -> Write:
-    names = sql.SQL(", ").join(sql.Identifier(column.name) for column in reader.columns)
-    statement = sql.SQL(
-        "copy {0} ({1}) from stdin (format csv, delimiter {2}, force_null ({1}), encoding 'utf8')"
-    ).format(table, names, reader.delimiter)
-
-    def write(blocks: Iterable[Block]) -> None:
-        with db.cursor().copy(statement) as copy, selectors.DefaultSelector() as socket:
-            socket.register(db.fileno(), selectors.EVENT_READ | selectors.EVENT_WRITE)
-            for block in blocks:
-                copy.write(block.text.encode())
-                while db.pgconn.flush():  # or libpq would queue all that the server lags behind
-                    socket.select()
-
-    return write
-
-
-def copy_through(db: Connection, reader: Reader, insert: str) -> Write:
-    """Copies into WAITING_ROWS, from which `insert` takes the rows."""
-    copy = copy_into(db, WAITING_ROWS, reader)
-
-    def write(blocks: Iterable[Block]) -> None:
-        db.execute(sql.SQL("truncate {}").format(WAITING_ROWS))
-        copy(blocks)
-        db.execute(insert)
-
-    return write
-
-
 class Copier:
     """Loads rows within one transaction, until more than `tolerance` of them are bad."""
 
@@ -118,6 +88,7 @@ class Copier:
         self._savepoints = SAVEPOINTS
         self._spare_savepoints = SPARE_SAVEPOINTS
         self._tolerance = tolerance
+        self._streak = 0
         self.loaded = 0
         self.rejected = 0
 
@@ -128,11 +99,11 @@ class Copier:
     def load(
         self,
         reader: Reader,
-        write: Write,
+        writer: Writer,
         reject: Callable[[Reject], None],
         progress: Callable[[], None] = lambda: None,
     ) -> None:
-        self._reader, self._write, self._on_reject = reader, write, reject
+        self._reader, self._writer, self._on_reject = reader, writer, reject
         with contextlib.closing(reader.pieces()) as pieces:
             while self._load_some(pieces):
                 progress()
@@ -204,7 +175,7 @@ class Copier:
     def _attempt(self, blocks: Iterable[Block], *, keep: bool) -> psycopg.Error | None:
         try:
             with self._db.transaction(force_rollback=not keep):
-                self._write(blocks)
+                self._writer.write(blocks)
         except psycopg.Error as error:
             if blames_data(error):
                 return error
@@ -212,21 +183,43 @@ class Copier:
         return None
 
     def _sift(self, block: Block) -> None:
-        if self.stopped:
+        if self._streak >= STREAK:
+            block = self._reject_leading(block)
+        if self.stopped or not block.lines:
             return
         error = self._attempt([block], keep=False)
         if error is None:
-            self._write([block])
+            self._writer.write([block])
             self.loaded += len(block.lines)
+            self._streak = 0
         elif len(block.lines) > 1:
             for part in block.parts(_suspect(error)):
                 self._sift(part)
         else:
-            cells = next(csv.reader([block.text], delimiter=self._reader.delimiter))
-            item = {
-                column.label: cell for column, cell in zip(self._reader.columns, cells, strict=True)
-            }
-            self._reject(Reject(block.lines[0], item, error.sqlstate or "", explain(error)))
+            (cells,) = self._cells([block.text])
+            self._refuse(block.lines[0], cells, error.sqlstate or "", explain(error))
+
+    def _reject_leading(self, block: Block) -> Block:
+        """What is left of the block from its first row that would pass."""
+        records, done = block.split(), 0
+        while done < len(records) and self._streak and not self.stopped:
+            rows = self._cells(records[done : done + ROWS_PER_LOOP])
+            refusals = self._writer.leading_refusals(rows)
+            for cells, refusal in zip(rows, refusals, strict=False):
+                if not self.stopped:
+                    self._refuse(block.lines[done], cells, *refusal)
+                    done += 1
+            if len(refusals) < len(rows):
+                self._streak = 0
+        return Block(block.lines[done:], "".join(records[done:]), records[done:])
+
+    def _cells(self, records: list[str]) -> list[list[str]]:
+        return list(csv.reader(records, delimiter=self._reader.delimiter))
+
+    def _refuse(self, line: int, cells: list[str], sqlstate: str, message: str) -> None:
+        labels = (column.label for column in self._reader.columns)
+        self._streak += 1
+        self._reject(Reject(line, dict(zip(labels, cells, strict=True)), sqlstate, message))
 
     def _reject(self, reject: Reject) -> None:
         self.rejected += 1

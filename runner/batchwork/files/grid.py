@@ -63,9 +63,12 @@ class Block(NamedTuple):
     # Where a row holds a line break, `text` cannot simply be split again.
     records: list[str] | None = None
 
+    def split(self) -> list[str]:
+        return self.records or [f"{record}\n" for record in self.text.split("\n")[:-1]]
+
     def parts(self, suspect: int | None) -> Iterator["Block"]:
         """Its halves, with the row at index `suspect` on its own."""
-        records = self.records or [f"{record}\n" for record in self.text.split("\n")[:-1]]
+        records = self.split()
         cuts = {0, len(records) // 2, len(records)}
         if suspect is not None and 0 <= suspect < len(records):
             cuts |= {suspect, suspect + 1}

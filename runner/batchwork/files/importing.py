@@ -10,7 +10,7 @@ from batchwork.errors import BatchworkError
 from batchwork.files.batch import BadRowsError, Batch, Load
 from batchwork.files.columns import Column
 from batchwork.files.confine import inside
-from batchwork.files.copying import Copier, Write, copy_into, copy_through
+from batchwork.files.copying import Copier
 from batchwork.files.destination import Destination
 from batchwork.files.grid import BadFileError, Format
 from batchwork.files.inbox import BATCH_ID, File
@@ -18,6 +18,7 @@ from batchwork.files.layout import TableColumn, import_layout
 from batchwork.files.patterns import fill_in
 from batchwork.files.reader import Reader
 from batchwork.files.table import open_table
+from batchwork.files.writer import Writer
 from batchwork.task import Task
 
 
@@ -55,7 +56,7 @@ class Import:
             # As in any INSERT, a numeric column rounds what it is given. Only whole numbers are
             # held to their scale, so that 12.0 is one.
             whole, is_amount = 0 if scale == 0 else None, kind in ("number", "float")
-            column = Column(name, name, kind, whole, is_amount=is_amount)
+            column = Column(name, name, kind, whole, is_amount=is_amount, rounds_to=scale)
             yield TableColumn(column, is_required=required, is_own=own)
 
     def _find(self) -> Iterator[Path]:
@@ -129,8 +130,8 @@ class Import:
             )
         return note
 
-    def _writer(self, reader: Reader) -> Write:
+    def _writer(self, reader: Reader) -> Writer:
         names = [column.name for column in reader.columns]
         if insert := self._destination.prepare_insert(names, self._task.options, last_wins=True):
-            return copy_through(self._task.db, reader, insert)
-        return copy_into(self._task.db, sql.SQL(self._table), reader)
+            return Writer(self._task.db, reader, insert=insert)
+        return Writer(self._task.db, reader, table=sql.SQL(self._table))

@@ -139,7 +139,8 @@ class Ledger:
             for place in {count, self._target.period_place}
             if place < len(cells)
             and not any(cells[count + 2 :])
-            and self._read_period(cells[place])
+            and (period := self._read_period(cells[place]))
+            and (period in self._periods or not NUMERIC.fullmatch(cells[place]))
         ]
         if places and len(cells) >= count + 2:
             if len(places) > 1 or NUMERIC.fullmatch(cells[places[0]]):

@@ -16,8 +16,7 @@ from batchwork.errors import BatchworkError
 from batchwork.files.batch import BadRowsError, Batch, Load, ask
 from batchwork.files.columns import Column
 from batchwork.files.confine import inside
-from batchwork.files.copying import Copier, blames_data, copy_into, copy_through
-from batchwork.files.destination import WAITING_ROWS
+from batchwork.files.copying import Copier, blames_data
 from batchwork.files.grid import BadFileError, Format
 from batchwork.files.inbox import BATCH_ID, File
 from batchwork.files.layout import TableColumn
@@ -25,6 +24,7 @@ from batchwork.files.ledger import Ledger, Target
 from batchwork.files.reader import Reader
 from batchwork.files.table import open_table
 from batchwork.files.text import tidy
+from batchwork.files.writer import Writer
 from batchwork.task import Task
 
 PARALLEL_SESSIONS = 4
@@ -156,13 +156,15 @@ class OpenBatch:
         target, plan = self._target.table, Jsonb(load.facts)
         ask(task, "select batchwork_private.prepare_rows(%s, %s::date[])", target, periods)
         copier = Copier(task.db, load.file.path.stat().st_size)
-        copier.load(reader, copy_into(task.db, WAITING_ROWS, reader), load.reject)
+        copier.load(reader, Writer(task.db, reader), load.reject)
         if load.rejects:
             raise BadRowsError(load)
         query = "select * from batchwork_private.count_amounts(%s::date[])"
         cells, total = task.db.execute(query, [periods]).fetchall()[0]
         if not cells:
             raise BadFileError("the file has no rows with an amount, so nothing was changed")
+        if reader.skipped:
+            note = "; ".join(filter(None, [note, f"rows skipped as totals: {reader.skipped}"]))
         load.record(task, "loaded", rows=copier.loaded, total=total, message=note)
         try:
             query = "select batchwork_private.merge_rows(%s, %s, %s, %s::date[])"
@@ -181,10 +183,10 @@ class OpenBatch:
         target, plan = self._target.table, Jsonb(load.facts)
         ask(task, "select batchwork_private.prepare_rows(%s, %s::date[])", target, periods)
         query = "select batchwork_private.trial_sql(%s, %s, %s::date[])"
-        write = copy_through(task.db, reader, ask(task, query, target, plan, periods))
+        writer = Writer(task.db, reader, insert=ask(task, query, target, plan, periods))
         task.db.execute("set constraints all immediate")
         # A deferrable key rules out ON CONFLICT. The file is then refused without its lines.
         with contextlib.suppress(psycopg.errors.ObjectNotInPrerequisiteState):
-            Copier(task.db, load.file.path.stat().st_size).load(reader, write, load.reject)
+            Copier(task.db, load.file.path.stat().st_size).load(reader, writer, load.reject)
         if load.rejects:
             raise BadRowsError(load)

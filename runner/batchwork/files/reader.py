@@ -15,8 +15,11 @@ from batchwork.files.table import NUMERIC, Table
 TOTAL = r"(?:grand ?|sub[ -]?)?totals?:?"
 TOTAL_CELL = re.compile(TOTAL, re.I)
 TOTAL_LINE = re.compile(rf'\n[\t;|,"]*+{TOTAL}[\t;|,"]', re.I)
+SUBTOTAL = re.compile(rf"^{TOTAL}(?!\w)|(?<!\w){TOTAL}$", re.I)  # Total assets, East total
+SHORT_ISO_DATE = re.compile(r"[0-9]{2}-(0[1-9]|1[0-2])-([012][0-9]|3[01])(?![0-9])")
 NOT_FINITE = re.compile(r"nan|[-+]?inf(inity)?", re.I)
 SIGN = re.compile(r"[-+dc]|dr|cr|debit|credit", re.I)
+RULING = "-=_\u2013\u2014\u2212"
 SURVEY_ROWS = 1000
 
 
@@ -24,7 +27,8 @@ class Reader:
     """Reads `table`. Cells that `layout` neither places nor ignores must be empty.
 
     `db` reads oddly spelled values while COPY is running, so it is not the connection that the
-    rows go to. In a ledger, a dash is zero, and figures in a row with no other value are a total.
+    rows go to. In a ledger, a dash is zero, and a row is a total if its figures have no label, or
+    one such as `Total assets`.
     """
 
     def __init__(
@@ -57,7 +61,10 @@ class Reader:
             for index, column in self._layout.items()
             if not column.convert and not column.is_amount
         ]
+        self._is_ledger = is_ledger
+        self._has_date_order = bool(form.date_order)
         self._needs_label = is_ledger and bool(self._labels)
+        self.skipped = 0
         self.columns = list(self._layout.values())
         self.delimiter = table.grid.delimiter or ","
         self._compile()
@@ -88,12 +95,18 @@ class Reader:
             first, mark = min(self._labels), re.escape(self.delimiter)
             if re.search(rf'\n(?:[^{mark}\n]*+{mark}){{{first}}}(?:"")?[{mark}\n]', f"\n{text}"):
                 return False
-        return not (("otal" in text or "OTAL" in text) and TOTAL_LINE.search(f"\n{text}"))
+        if self._total_rows == "load" or not ("otal" in text or "OTAL" in text):
+            return True
+        return not (self._is_ledger or TOTAL_LINE.search(f"\n{text}"))
 
     def _mend(self, rows: list[Row]) -> Iterator[Block | Reject]:
         """The slow way: cell by cell."""
+        if self._needs_label:  # dashes with no label are a ruled line, not zeros
+            rows = [row for row in rows if any(cell.strip(RULING) for cell in row.cells)]
         if self._total_rows == "skip":
-            rows = [row for row in rows if not self._is_total(row)]
+            kept = [row for row in rows if not self._is_total(row)]
+            self.skipped += len(rows) - len(kept)
+            rows = kept
         rows = [self._check_shape(row) for row in rows]
         sound = [row for row in rows if not row.problem]
         self._check_remarks(sound)
@@ -141,6 +154,12 @@ class Reader:
 
     def _is_total(self, row: Row) -> bool:
         """Whether the row has figures under the word Total, or under no label at all."""
+        labels = (row.cells[index] for index in self._labels if index < len(row.cells))
+        if self._is_ledger and any(map(SUBTOTAL.search, labels)):
+            return any(
+                column.is_amount and any(row.cells[index : index + 1])
+                for index, column in self._layout.items()
+            )
         first = next(index for index, cell in enumerate(row.cells) if cell)
         if not TOTAL_CELL.fullmatch(row.cells[first]):
             if not self._needs_label:
@@ -168,9 +187,8 @@ class Reader:
             return readings
         shown = self._survey(spelling)
         doubts = [cell for cell in odd if is_ambiguous(readings[cell])]
-        in_commas = spelling is self._numbers and self._table.grid.delimiter == ","
-        if not shown and in_commas and not any("," in cell for cell in doubts):
-            shown = ["."]  # programs that put commas between cells put a point in numbers
+        if not shown and spelling is self._numbers and self._has_three_decimals(rows, doubts):
+            shown = ["."]
         if doubts and len(shown) != 1:
             cell = min(doubts, key=odd.__getitem__)
             first, second = readings[cell]
@@ -183,6 +201,20 @@ class Reader:
         spelling.chosen = shown[0]
         self._compile()
         return self._read_odd_cells(rows, spelling)
+
+    def _has_three_decimals(self, rows: list[Row], doubts: list[str]) -> bool:
+        """Whether 1.234 is as a program writes rates and weights to plain CSV: between commas, for
+        a column that keeps three decimals, and beside no whole number. Money is not written so.
+        """
+        if self._is_ledger or self._table.grid.delimiter != "," or any("," in c for c in doubts):
+            return False
+        for index, column in self._layout.items():
+            cells = {row.cells[index] for row in rows}
+            if column.is_amount and cells.intersection(doubts):
+                is_rounded = column.rounds_to is not None and column.rounds_to < 3
+                if is_rounded or any(cell.lstrip("-0").isdigit() for cell in cells):
+                    return False
+        return True
 
     def _survey(self, spelling: Spelling) -> list[str]:
         """The conventions of the first cells that show any, commonest first."""
@@ -222,6 +254,8 @@ class Reader:
             value = cell if spelling is self._numbers or len(cell) == len("20040131") else None
         elif column.kind == "float" and NOT_FINITE.fullmatch(cell):
             return cell
+        elif column.kind == "date" and not self._has_date_order and SHORT_ISO_DATE.match(cell):
+            raise BadCellError("may start with its year: write it in full, or set date_order")
         else:
             value = spelling.pick(readings[spelling.noun][cell])
         if value is None:
