@@ -78,8 +78,8 @@ def test_the_command_reports_as_the_caller_and_needs_no_handler(marked):
     clerk = role_with(db, "run", "g")
     call(db, "exclude", clerk.role, "g/barred", "run")
     db.start_runner("--workers", 1)
-    shown = db.cli("test", "g", "--db", clerk.url)
-    assert shown.returncode == 1
+    shown = db.cli("test", "g", "--db", clerk.url, "--json")
+    assert (shown.returncode, json.loads(shown.stdout)["result"]) == (1, "error")
     assert "g/a: success, 3 of 3 done" in shown.stderr
     assert "g/barred: error (permission denied" in shown.stderr
     assert "unknown handler" in db.wait_for_end(start_test(db, "handler")).message

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from datetime import datetime
 
 import openpyxl
@@ -60,8 +61,9 @@ def test_a_report_that_fails_changes_no_result_and_the_message_says_so(db, smtp,
     assert list(files_of(mail)) == [f"good-{run.run_id}.csv"]
     assert '"broken" is not attached: it failed: division by zero' in text_of(mail)
     assert '"heavy" is not attached: a message carries at most 10 MB' in text_of(mail)
-    saved = db.cli("report", run.run_id, cwd=tmp_path)
-    assert (saved.returncode, len(saved.stdout.splitlines())) == (1, 3)
+    saved = db.cli("report", run.run_id, "--json", cwd=tmp_path)
+    written = [(tmp_path / each["file"]).exists() for each in json.loads(saved.stdout)]
+    assert (saved.returncode, written) == (1, [True] * 3)
     assert "at most 50 MB" in saved.stderr
 
 

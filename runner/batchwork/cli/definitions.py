@@ -5,7 +5,7 @@ import json
 import click
 
 from batchwork.cli.options import db_option, json_option, open_database
-from batchwork.cli.submit import parameter_options, start_run, wait_for
+from batchwork.cli.submit import parameter_options, started_run, wait_for
 from batchwork.cli.text import printable
 
 STEPS = """
@@ -36,10 +36,15 @@ def validate(db: str | None, path: str, as_json: bool) -> None:
 @click.argument("path")
 @parameter_options
 @click.option("--wait/--no-wait", default=True, help="Wait for the result (the default).")
-def test(db: str | None, path: str, texts: dict[str, str], params: str, wait: bool) -> None:
+@json_option
+def test(
+    db: str | None, path: str, texts: dict[str, str], params: str, wait: bool, as_json: bool
+) -> None:
     """Try a process on a runner, and roll its work back. Exits 1 on an error."""
-    with open_database(db) as connection:
-        run_id = start_run(connection, "test_run", path, texts, params)
+    with (
+        open_database(db) as connection,
+        started_run(connection, "test_run", path, texts, params, as_json) as run_id,
+    ):
         if not wait:
             return
         try:

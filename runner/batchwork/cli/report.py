@@ -1,12 +1,13 @@
 """`batchwork report`."""
 
+import json
 import time
 from pathlib import Path
 
 import click
 from psycopg.rows import dict_row
 
-from batchwork.cli.options import db_option, open_database
+from batchwork.cli.options import db_option, json_option, open_database
 from batchwork.cli.text import printable
 from batchwork.errors import BatchworkError
 
@@ -27,7 +28,8 @@ BEING_RENDERED = """
     default=".",
     help="The folder to save into. Default: the current one.",
 )
-def report(db: str | None, run_id: int, folder: Path) -> None:
+@json_option
+def report(db: str | None, run_id: int, folder: Path, as_json: bool) -> None:
     """Save the reports of a run, and print their file names."""
     with open_database(db) as connection:
         cursor = connection.cursor(row_factory=dict_row, binary=True)
@@ -40,11 +42,19 @@ def report(db: str | None, run_id: int, folder: Path) -> None:
         query = "select * from batchwork.run_reports where run_id = %s order by file_name"
         if not (reports := cursor.execute(query, [run_id]).fetchall()):
             problems.append(f"run {run_id} has no reports (its status is {run['status']})")
+    saved = {}
     for kept in reports:
         if kept["status"] == "ready":
+            saved[folder / kept["file_name"]] = kept["report"]
             _save(folder / kept["file_name"], kept["content"])
         else:
             problems.append(f'report "{kept["report"]}" ({kept["status"]}): {kept["message"]}')
+    if as_json:
+        click.echo(
+            json.dumps([{"report": name, "file": str(path)} for path, name in saved.items()])
+        )
+    elif saved:
+        click.echo("\n".join(map(printable, saved)))
     if problems:
         raise BatchworkError(printable("; ".join(problems)))
 
@@ -55,4 +65,3 @@ def _save(path: Path, content: bytes) -> None:
         path.write_bytes(content)
     except OSError as error:
         raise BatchworkError(printable(f"cannot save {path}: {error.strerror}")) from error
-    click.echo(printable(path))

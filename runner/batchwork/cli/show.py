@@ -43,6 +43,13 @@ def find_run(db: Connection, run_id: int) -> Any:
     raise BatchworkError(f"run {run_id} does not exist, or is not yours")
 
 
+def run_as_json(db: Connection, run_id: int) -> str:
+    whole = f"""select to_json(whole) from (
+        select *, {reading.json_array(STEPS)} as steps, {reading.json_array(ATTEMPTS)} as attempts
+        from ({RUN}) run) whole"""
+    return reading.json_text(db, whole, {"run": run_id})
+
+
 @click.command()
 @db_option
 @run_argument
@@ -54,10 +61,7 @@ def show(db: str | None, run_id: int, follow: bool, as_json: bool) -> None:
     with reading.open_reader(db) as connection:
         run = find_run(connection, run_id)
         if as_json:
-            whole = f"""select to_json(whole) from (
-                select *, {reading.json_array(STEPS)} as steps, {reading.json_array(ATTEMPTS)} as attempts
-                from ({RUN}) run) whole"""
-            click.echo(reading.json_text(connection, whole, {"run": run_id}))
+            click.echo(run_as_json(connection, run_id))
             return
         if follow and console.is_terminal and not run.finished_at:
             _follow(console, connection, run)

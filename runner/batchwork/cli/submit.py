@@ -1,12 +1,13 @@
 """`batchwork submit`."""
 
+import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
-from batchwork.cli.options import db_option, open_database
+from batchwork.cli.options import db_option, json_option, open_database
 from batchwork.database import Connection
 
 # A value typed as text is stored as job_parameters would store it.
@@ -56,13 +57,23 @@ def parameter_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return texts(typed(command))
 
 
-def start_run(db: Connection, function: str, path: str, texts: dict[str, str], params: str) -> int:
-    """Calls `submit` or `test_run`, and prints the run's id."""
+@contextlib.contextmanager
+def started_run(
+    db: Connection, function: str, path: str, texts: dict[str, str], params: str, as_json: bool
+) -> Iterator[int]:
+    """Calls `submit` or `test_run`. Prints the run's id at once, or the run as JSON afterwards."""
     given = {"path": path, "json": params, "texts": json.dumps(texts)}
     query = f"select batchwork.{function}(%(path)s, ({PARAMS}))"
     run_id: int = db.execute(query, given).fetchall()[0][0]
-    click.echo(run_id)
-    return run_id
+    if not as_json:
+        click.echo(run_id)
+    try:
+        yield run_id
+    finally:
+        if as_json:
+            from batchwork.cli.show import run_as_json
+
+            click.echo(run_as_json(db, run_id))
 
 
 def wait_for(db: Connection, run_id: int) -> None:
@@ -80,9 +91,14 @@ def wait_for(db: Connection, run_id: int) -> None:
 @click.argument("path")
 @parameter_options
 @click.option("--wait", is_flag=True, help="Show progress until the run ends; exit 1 on an error.")
-def submit(db: str | None, path: str, texts: dict[str, str], params: str, wait: bool) -> None:
+@json_option
+def submit(
+    db: str | None, path: str, texts: dict[str, str], params: str, wait: bool, as_json: bool
+) -> None:
     """Run a process now. Prints the run's id."""
-    with open_database(db) as connection:
-        run_id = start_run(connection, "submit", path, texts, params)
+    with (
+        open_database(db) as connection,
+        started_run(connection, "submit", path, texts, params, as_json) as run_id,
+    ):
         if wait:
             wait_for(connection, run_id)
