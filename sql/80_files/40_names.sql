@@ -166,6 +166,8 @@ begin
 
     return jsonb_build_object(
         'settings', to_jsonb(rule), 'rule', rule.name, 'location', rule.location,
+        'is_new_rule', rule.name is not null
+            and not exists (select from batchwork.data_rules where name = rule.name),
         'category', rule.category, 'method', method, 'mappings', mappings,
         'first_period', periods[1], 'last_period', periods[cardinality(periods)],
         'periods', array(
@@ -181,4 +183,28 @@ begin
                 'the name must end in a method (RR, AR, RA or AA) and .txt, .csv or .xlsx%s',
                 ', not in "' || nullif(ending, '') || '"')
         end));
+end $$;
+
+-- A new rule takes the letter case that the target already has for its point of view, or `texas`
+-- would be loaded beside `Texas`. Asking for the usual cases lets the target's index answer.
+create or replace function batchwork_private.plan_load(file_name text, options jsonb, target regclass)
+returns jsonb
+language plpgsql stable as $$
+declare
+    plan jsonb := batchwork_private.plan_file(file_name, options);
+    location text := plan ->> 'location';
+    category text := plan ->> 'category';
+    spelling jsonb;
+begin
+    if plan -> 'is_new_rule' = 'true' then
+        execute format(
+            'select jsonb_build_object(''location'', location, ''category'', category,
+                 ''rule'', location || ''_'' || category)
+             from %s where location::text = any($1) and category::text = any($2)
+             order by location::text = $1[1] desc, category::text = $2[1] desc limit 1', target)
+        into spelling
+        using array[location, initcap(location), upper(location), lower(location)],
+            array[category, initcap(category), upper(category), lower(category)];
+    end if;
+    return plan || coalesce(spelling, '{}');
 end $$;

@@ -61,13 +61,14 @@ create or replace function batchwork_private.begin_staging(file_id bigint, perio
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     file batchwork_private.files := batchwork_private.file_in_hand(file_id);
+    rule batchwork.data_rules;
 begin
     perform pg_advisory_xact_lock(hashtextextended(
         concat_ws(' ', 'batchwork point of view', file.target_table, file.location, file.category), 0));
     if not exists (select from batchwork.data_rules where name = file.rule) then
-        insert into batchwork.data_rules
-        select * from batchwork_private.rule_for(file.target_application, file.location, file.category)
-        on conflict do nothing;
+        rule := batchwork_private.rule_for(file.target_application, file.location, file.category);
+        select file.rule, file.location, file.category into rule.name, rule.location, rule.category;
+        insert into batchwork.data_rules select rule.* on conflict do nothing;
     end if;
     if file.method like 'R_' then
         delete from batchwork_private.staged_cells

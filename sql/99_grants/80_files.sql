@@ -12,7 +12,7 @@ grant execute on function
     batchwork_private.prepare_rows, batchwork_private.count_amounts, batchwork_private.file_cells_sql,
     batchwork_private.stage_rows, batchwork_private.accumulate_cells, batchwork_private.write_target,
     batchwork_private.merge_rows, batchwork_private.insert_cells_sql, batchwork_private.trial_sql,
-    batchwork_private.prepare_insert, batchwork_private.leading_refusals
+    batchwork_private.prepare_insert, batchwork_private.leading_refusals, batchwork_private.plan_load
 to public;
 
 -- A definer function that takes proof of the caller.

@@ -265,3 +265,10 @@ def test_forgetting_a_run_keeps_what_it_loaded(site):
     site.db.execute("select batchwork_private.forget_runs(array[%s]::bigint[])", run.run_id)
     assert site.staged() == cells(A=[1, 2])
     assert site.outcomes(run) == {NAME: "loaded"}
+
+
+def test_a_new_rule_is_spelled_like_the_rows_that_the_target_has(site):
+    site.db.execute("insert into ledger values ('Texas', 'Actual', '2004-01-01', 'old', 9)")
+    site.load({NAME.upper(): TWO})
+    assert site.ledger() == site.staged() == cells(A=[1, 2])
+    assert site.db.column("select name from batchwork.data_rules") == ["Texas_Actual"]

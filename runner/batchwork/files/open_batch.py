@@ -87,8 +87,10 @@ class OpenBatch:
         return period
 
     def _plan(self, task: Task, file: File) -> dict[str, Any]:
-        query = "select batchwork_private.plan_file(%s, %s)"
-        plan: dict[str, Any] = ask(task, query, tidy(file.name), Jsonb(task.options))
+        query = "select batchwork_private.plan_load(%s, %s, %s)"
+        plan: dict[str, Any] = ask(
+            task, query, tidy(file.name), Jsonb(task.options), self._target.table
+        )
         return plan
 
     def _take(self, task: Task, files: Iterable[File]) -> None:

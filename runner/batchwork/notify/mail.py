@@ -29,8 +29,8 @@ class MailServer:
                 raise ValueError
         except ValueError:
             raise BatchworkError(
-                "--smtp must be smtp://[USER:PASSWORD@]HOST[:PORT][?from=ADDRESS&starttls=no] or"
-                " smtps://..., with special characters percent-encoded"
+                "--smtp must be smtp://HOST or smtps://HOST. It may have USER:PASSWORD@, :PORT and"
+                " ?from=ADDRESS&starttls=no, with special characters percent-encoded"
             ) from None
         self._host = parts.hostname
         self._user, self._password = unquote(parts.username or ""), unquote(parts.password or "")
