@@ -12,7 +12,6 @@ db_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 run_ids = click.IntRange(1, 2**63 - 1)
 run_ids.name = "run id"
