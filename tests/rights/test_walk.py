@@ -161,7 +161,9 @@ def test_nobody_sees_or_changes_more_than_is_allowed(world):
         walker = Walker(world, user.role, may_change)
         seen = walker.use_relations()
         walker.use_functions()
-        assert walker.faults == [], level
+        outside = walker.before ^ set(walker.session.rows(walker.snapshot))
+        assert not outside, f"something other than the walk changed the database: {outside}"
+        assert not walker.faults, "\n".join(map(str, [level, *walker.faults]))
         if may_change:
             assert {"batchwork.menu", "batchwork.processes", "batchwork.task_log"} <= seen
             assert ("batchwork.recycle_bin" in seen) == (level == "edit")
