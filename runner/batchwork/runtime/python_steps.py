@@ -128,9 +128,9 @@ class PythonRecords:
     def _call(self, position: int, items: list[Record]) -> None:
         if self._handler.chunked:
             positions = f"-{position}-{position + len(items) - 1}"
-            context = Context(self._attempt, self._params, None, items, positions)
+            context = Context(self._attempt, dict(self._params), None, items, positions)
         else:
-            context = Context(self._attempt, self._params, items[0], None, f"-{position}")
+            context = Context(self._attempt, dict(self._params), items[0], None, f"-{position}")
         self._handler.function(context)
         _check_transaction(self._session)
 
