@@ -87,9 +87,10 @@ def test_processes_that_share_a_lock_name_never_overlap(db):
     db.define("a", Gate.PASS, lock_name="ledger")
     db.define("b", "select 1", lock_name="ledger")
     db.define("free", "select 1")
-    first, second = db.submit("a"), db.submit("b")
+    first = db.submit("a")
     db.start_runner("--workers", 2)
     gate.wait_for()
+    second = db.submit("b")
     db.wait_for_end(db.submit("free"))
     db.wait_until(
         """select message like 'waiting for lock "ledger", held%' from batchwork.task_log"""
