@@ -5,7 +5,7 @@ import datetime
 import psycopg
 import pytest
 
-from support.files import INBOX, cells, month
+from support.files import INBOX, cells, month, workbook
 
 TWO = "account,Jan-2004,Feb-2004\nA,1,2\n"
 NAME = "a_Texas_Actual_Jan-2004_Feb-2004_RR.txt"
@@ -272,3 +272,15 @@ def test_a_new_rule_is_spelled_like_the_rows_that_the_target_has(site):
     site.load({NAME.upper(): TWO})
     assert site.ledger() == site.staged() == cells(A=[1, 2])
     assert site.db.column("select name from batchwork.data_rules") == ["Texas_Actual"]
+
+
+def test_a_title_shaped_like_a_row_is_not_loaded_as_one(site):
+    files = {"a_Texas_Actual_Jan-2004_Jan-2004_RR.txt": "Trial balance,2004\nCash,5\n"}
+    assert "may be a title" in site.load(files).message
+    assert site.ledger() == {}
+
+
+def test_a_worksheets_account_keeps_the_zeros_that_it_shows(site):
+    rows = [["account", "amount"], [(1.1, "0.00"), (5, "0.00")], [(1.1, "0.0"), 6]]
+    site.load({"a_Texas_Actual_Jan-2004_Jan-2004_RR.xlsx": workbook(*rows)})
+    assert site.ledger() == cells(**{"1.10": [5], "1.1": [6]})

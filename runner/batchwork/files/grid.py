@@ -1,5 +1,6 @@
 """What text files and worksheets have in common: numbered rows of cells."""
 
+import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
@@ -41,6 +42,16 @@ class Format:
 
 class Number(str):
     """A worksheet's number. Unlike typed text, it needs no decimal mark to be understood."""
+
+    number_format = ""
+
+    def as_code(self) -> str:
+        """With the zeros that its format shows: account 0010, not 10, and 1.10, not 1.1."""
+        if not (zeros := re.fullmatch(r"(0+)(?:\.(0+))?", self.number_format)):
+            return self
+        whole, _, decimals = self.partition(".")
+        decimals = decimals.ljust(len(zeros[2] or ""), "0")
+        return whole.zfill(len(zeros[1])) + (decimals and f".{decimals}")
 
 
 class Fault(str):

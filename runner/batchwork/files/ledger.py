@@ -55,6 +55,8 @@ class Ledger:
             self._by_header(table.header, form)
         else:
             self._by_position(table.sample[0])
+            if form.header is None:
+                self._refuse_title(table.sample[0])
 
     @property
     def _range(self) -> str:
@@ -65,6 +67,16 @@ class Ledger:
         last = next(cell for cell in reversed(row.cells) if cell)
         periods = [cell for cell in row.cells if self._read_period(cell)]
         return last in periods and not any(map(NUMERIC.fullmatch, row.cells))
+
+    def _refuse_title(self, first: Row) -> None:
+        """With no header below it, `Trial balance,2004` has the shape of an account's row."""
+        *words, last = filter(None, first.cells)
+        years = {period[:4] for period in self._periods}
+        if last in years and words and not any(map(NUMERIC.fullmatch, words)):
+            raise BadFileError(
+                f'"{words[0]}" may be a title with its year: add a header, or set header to false',
+                first.line,
+            )
 
     def _by_header(self, header: Row, form: Format) -> None:
         fixed = [self._as_in_name("location"), self._as_in_name("category"), self._period]

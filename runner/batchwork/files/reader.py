@@ -232,6 +232,8 @@ class Reader:
             cell = row.cells[index]
             if isinstance(cell, Fault):
                 return self._reject(row, f"column {column.label} holds {cell}")
+            if isinstance(cell, Number) and column.kind == "text":
+                cell = cell.as_code()
             try:
                 if column.convert:
                     cell = column.convert(cell)

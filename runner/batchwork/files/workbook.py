@@ -99,9 +99,9 @@ def _text(cell: Any, is_formula: bool) -> str:
     if isinstance(value, int | float):
         # A spreadsheet keeps 15 digits. Any more are the noise of binary fractions.
         text = str(value) if isinstance(value, int) else f"{Decimal(f'{value:.15g}'):f}"
-        if text.isdigit() and not cell.number_format.strip("0"):
-            text = text.zfill(len(cell.number_format))  # account 10, shown as 0010
-        return Number(text)
+        number = Number(text)
+        number.number_format = cell.number_format
+        return number
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     return tidy(str(value)).strip()
