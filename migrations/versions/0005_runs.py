@@ -186,6 +186,8 @@ create table batchwork_private.workers (
     serves text[] not null,
     claim_id bigint,  -- its upper half is the worker's id
     owner_id integer,
+    owner_role oid,
+    owner_pids integer[],  -- the backends that may work on the claim
     run_ids bigint[],
     step_nos integer[],
     action text,

@@ -69,7 +69,7 @@ end;
 -- before the bad one are done again, and shorter spans follow.
 -- Without `guarded` there are no savepoints, and a failure reaches the caller.
 -- The two INFO messages tell the client which notices belong to work that was kept.
-create or replace function batchwork_private.run_chunk(
+create or replace procedure batchwork_private.run_chunk(
     claim bigint, after_position bigint, most_records integer, span integer, guarded boolean,
     out first_position bigint, out processed integer, out rejected jsonb
 )

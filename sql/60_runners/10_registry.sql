@@ -109,13 +109,17 @@ begin
         perform batchwork_private.fail('28000', 'the login led to another role, database or server');
     end if;
     delete from batchwork_private.login_failures where runner_id = worker.runner_id and owner_id = owner;
+    update batchwork_private.workers set owner_pids = owner_pids || session_pid
+    where id = of_worker and owner_id = owner;
 end $$;
 
 create or replace function batchwork_private.close_session(of_worker integer, session_pid integer)
 returns void
 language sql security definer set search_path = pg_catalog, pg_temp as $$
     delete from batchwork_private.sessions
-    where worker_id = (select id from batchwork_private.own_worker(of_worker)) and backend_pid = session_pid
+    where worker_id = (select id from batchwork_private.own_worker(of_worker)) and backend_pid = session_pid;
+    update batchwork_private.workers set owner_pids = array_remove(owner_pids, session_pid)
+    where id = of_worker and claim_id is not null;
 $$;
 
 create or replace function batchwork_private.note_login_failure(of_runner integer, owner integer, reason text)

@@ -22,10 +22,11 @@ create or replace function batchwork_private.record_claim(worker batchwork_priva
 language plpgsql as $$
 begin
     update batchwork_private.workers
-    set (claim_id, owner_id, run_ids, step_nos, action, attempt, self_contained, reject_limit, spreads,
-        keeps_finished) = (
-        worker.claim_id, worker.owner_id, worker.run_ids, worker.step_nos, worker.action, worker.attempt,
-        worker.self_contained, worker.reject_limit, worker.spreads, worker.keeps_finished)
+    set (claim_id, owner_id, owner_role, owner_pids, run_ids, step_nos, action, attempt, self_contained,
+        reject_limit, spreads, keeps_finished) = (
+        worker.claim_id, worker.owner_id, worker.owner_role, worker.owner_pids, worker.run_ids, worker.step_nos,
+        worker.action, worker.attempt, worker.self_contained, worker.reject_limit, worker.spreads,
+        worker.keeps_finished)
     where id = worker.id and revoked is null;
     if not found then
         perform batchwork_private.refuse_stale_attempt();
@@ -34,7 +35,7 @@ end $$;
 
 -- Claims one step whose next action needs a worker.
 create or replace function batchwork_private.claim_action(
-    worker batchwork_private.workers, runner_name text, session_pid integer, step batchwork_private.steps
+    worker batchwork_private.workers, runner_name text, step batchwork_private.steps
 ) returns json
 language plpgsql as $$
 declare
@@ -62,7 +63,7 @@ begin
     perform batchwork_private.record_claim(worker);
     update batchwork_private.steps
     set claim_id = case when not is_lane then worker.claim_id end, runner = runner_name,
-        backend_pid = session_pid,
+        backend_pid = worker.owner_pids[1],
         ready_at = case
             when is_lane and batchwork_private.wants_lane(step, batchwork_private.count_lanes(step))
             then batchwork_private.clock()
@@ -87,8 +88,8 @@ end $$;
 -- making work for this worker, or null if others have locked all of it. Starting at the head's
 -- priority and time spares a second walk over the dead rows that an old snapshot keeps.
 create or replace function batchwork_private.claim_from(
-    worker batchwork_private.workers, runner_name text, need text, owner oid, session_pid integer,
-    most integer, head_priority integer, head_time timestamptz
+    worker batchwork_private.workers, runner_name text, need text, most integer,
+    head_priority integer, head_time timestamptz
 ) returns json
 language plpgsql as $$
 declare
@@ -117,16 +118,16 @@ begin
     ) others;
     if not found then
         return (
-            select batchwork_private.claim_from(worker, runner_name, need, owner, session_pid, most, priority, ready_at)
+            select batchwork_private.claim_from(worker, runner_name, need, most, priority, ready_at)
             from (
                 select priority, ready_at from batchwork_private.steps
                 where needs = need and owner_id = worker.owner_id and priority < head_priority and ready_at is not null
                 order by priority desc, ready_at limit 1
             ) next_head);
     end if;
-    if locked.is_fresh and owner is not null then
+    if locked.is_fresh and worker.owner_role is not null then
         claim := batchwork_private.claim_plain(
-            worker, need, owner, runner_name, session_pid, locked.runs, locked.steps, locked.processes);
+            worker, need, runner_name, locked.runs, locked.steps, locked.processes);
         if claim is not null then
             return claim;
         end if;
@@ -140,14 +141,14 @@ begin
     end if;
     step := batchwork_private.lock_step(locked.run_id, locked.step_no);
     if step.action is null then
-        perform batchwork_private.start_step(step, owner);
+        perform batchwork_private.start_step(step, worker.owner_role);
     elsif step.action = 'sleep' then
         perform batchwork_private.end_step(step, 'finished', 'success', null);
-    elsif owner is null then
+    elsif worker.owner_role is null then
         perform batchwork_private.end_step(
             step, 'finished', 'error', batchwork_private.start_problem(step, null, null));
     else
-        return batchwork_private.claim_action(worker, runner_name, session_pid, step);
+        return batchwork_private.claim_action(worker, runner_name, step);
     end if;
     return '{"again": true}'::json;
 end $$;
@@ -209,13 +210,15 @@ begin
                 continue;
             end if;
             worker.owner_id := head.owner_id;
+            worker.owner_role := head.oid;
+            worker.owner_pids := array[head.session_pid];
             worker.claim_id := worker.id::bigint << 32 | nextval('batchwork_private.claim_numbers');
             if head.run_id is null then
                 claim := batchwork_private.claim_due_jobs(
-                    worker, runner.name, head.needs, head.oid, head.session_pid, most, head.ready_at);
+                    worker, runner.name, head.needs, most, head.ready_at);
             else
                 claim := batchwork_private.claim_from(
-                    worker, runner.name, head.needs, head.oid, head.session_pid, most, head.priority, head.ready_at);
+                    worker, runner.name, head.needs, most, head.priority, head.ready_at);
             end if;
             if claim is null then
                 contested := true;

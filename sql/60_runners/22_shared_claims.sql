@@ -32,7 +32,7 @@ end $$;
 
 -- Starts and claims those of the locked steps that are plain and permitted, if the first is.
 create or replace function batchwork_private.claim_plain(
-    worker batchwork_private.workers, need text, owner oid, runner_name text, session_pid integer,
+    worker batchwork_private.workers, need text, runner_name text,
     locked_runs bigint[], locked_steps integer[], process_ids integer[]
 ) returns json
 language plpgsql as $$
@@ -45,7 +45,7 @@ begin
         jsonb_object_agg(id, param_defaults) filter (where typed) as defaults,
         jsonb_object_agg(id, required_params) filter (where typed) as required
     into permitted
-    from batchwork_private.plain_processes(need, owner) where id = any(process_ids);
+    from batchwork_private.plain_processes(need, worker.owner_role) where id = any(process_ids);
     if (process_ids[1] = any(permitted.ids)) is not true then
         return null;
     end if;
@@ -53,7 +53,7 @@ begin
     with claimed as (
         update batchwork_private.steps step
         set status = 'running', action = 'execute', attempts = 1, started_at = moment, ready_at = null,
-            claim_id = worker.claim_id, runner = runner_name, backend_pid = session_pid, message = null,
+            claim_id = worker.claim_id, runner = runner_name, backend_pid = worker.owner_pids[1], message = null,
             params = coalesce(permitted.defaults -> process_id::text || step.params, step.params)
         where run_id = any(locked_runs) and step_no = any(locked_steps) and process_id = any(permitted.ids)
             and step_no between locked_steps[1] and locked_steps[cardinality(locked_steps)]
@@ -73,8 +73,7 @@ end $$;
 -- started, in this claim, and the others join their queues. Returns as claim_from does.
 -- Starting at `oldest` spares a second walk over the dead rows that an old snapshot keeps.
 create or replace function batchwork_private.claim_due_jobs(
-    worker batchwork_private.workers, runner_name text, need text, owner oid, session_pid integer, most integer,
-    oldest timestamptz
+    worker batchwork_private.workers, runner_name text, need text, most integer, oldest timestamptz
 ) returns json
 language plpgsql as $$
 declare
@@ -95,12 +94,12 @@ begin
     select array_agg(id) as ids, array_agg(path) as paths, array_agg(root) as roots, min(kind) as kind,
         min(handler) as handler
     into permitted
-    from batchwork_private.plain_processes(need, owner) where path = any(locked.paths) and not typed;
+    from batchwork_private.plain_processes(need, worker.owner_role) where path = any(locked.paths) and not typed;
 
     with fired as (
         update batchwork.scheduled_jobs job set next_at = null, last_due_at = next_at
         where ctid = any(locked.row_ids) and job.owner = owner_name and job_name = any(permitted.paths)
-            and claim_due_jobs.owner is not null
+            and worker.owner_role is not null
         returning id, last_due_at, job_name, time_zone, job.params, alert_after,
             array_position(permitted.paths, job_name) as process_no
     ), started as (
@@ -110,7 +109,7 @@ begin
         select nextval('batchwork_private.run_ids'), worker.owner_id, id, last_due_at,
             permitted.ids[process_no], job_name, permitted.roots[process_no], permitted.kind, need, 'scheduled', 0,
             time_zone, fired.params, last_due_at + alert_after, 'running', 'execute', 1, moment,
-            worker.claim_id, runner_name, session_pid
+            worker.claim_id, runner_name, worker.owner_pids[1]
         from fired order by last_due_at, id
         returning run_id, steps.params
     )

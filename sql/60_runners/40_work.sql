@@ -9,11 +9,8 @@ $$;
 
 -- The claims that this backend may work on.
 create or replace view batchwork_private.held_claims as
-select * from batchwork_private.workers holder
-where revoked is null and exists (
-    select from batchwork_private.sessions session
-    where worker_id = holder.id and session.owner_id = holder.owner_id and session.backend_pid = pg_backend_pid()
-        and session.backend_role = batchwork_private.role_oid(session_user));
+select * from batchwork_private.workers
+where revoked is null and pg_backend_pid() = any(owner_pids) and owner_role = batchwork_private.role_oid(session_user);
 
 create or replace function batchwork_private.claim_holder(claim bigint) returns batchwork_private.workers
 language plpgsql stable as $$

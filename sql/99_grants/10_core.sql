@@ -28,7 +28,7 @@ grant select on
 to public;
 
 -- These run with the caller's own rights.
-grant execute on function
+grant execute on routine
     batchwork_private.clock, batchwork_private.fail, batchwork_private.installer,
     batchwork_private.in_maintenance, batchwork_private.branch, batchwork_private.covers,
     batchwork_private.scan_enclosed, batchwork_private.split_statements, batchwork_private.compile_statement,

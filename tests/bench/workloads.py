@@ -26,9 +26,9 @@ ACCOUNTS = """
     grant all on accounts, bills to public;
     analyze accounts
 """
-BUSY = """
-    select exists (select from batchwork.upcoming) or exists (select from batchwork_private.waiting_steps)
-        or exists (select from batchwork_private.workers where claim_id is not null)
+WORKING = "select exists (select from batchwork_private.workers where claim_id is not null)"
+WAITING = f"""
+    {WORKING} or exists (select from batchwork.upcoming) or exists (select from batchwork_private.waiting_steps)
 """
 
 
@@ -62,12 +62,14 @@ def start_runners(db, runners=1, workers=2, url=None, **env):
     arguments = ["--workers", workers, "--import", "bench.handlers", "--db", url or db.url]
     started = [db.start_runner(*arguments, env=env) for _ in range(runners)]
     db.wait_until("select count(*) = %s from batchwork_private.workers", runners * workers)
+    time.sleep(0.5)  # as the rivals' scripts do
     return started
 
 
 def wait_until_idle(db, began):
-    while db.value(BUSY):
-        time.sleep(max(0.002, (time.perf_counter() - began) / 100))
+    """Looks every 10 ms, as the rivals' scripts do."""
+    while db.value(WORKING) or db.value(WAITING):
+        time.sleep(0.01)
     return time.perf_counter() - began
 
 

@@ -54,8 +54,8 @@ class SqlRecords:
         span = SHORT_SPAN if self._had_rejects else most
         try:
             result = self._session.send(
-                f"{begin}select * from batchwork_private.run_chunk("
-                f"{self._attempt.claim.id}, {after}, {most}, {span}, {guarded})"
+                f"{begin}call batchwork_private.run_chunk("
+                f"{self._attempt.claim.id}, {after}, {most}, {span}, {guarded}, null, null, null)"
             )
         except psycopg.Error as error:
             if not guarded and (position := self._position_to_blame(error)):
