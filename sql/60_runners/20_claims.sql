@@ -214,8 +214,7 @@ begin
             worker.owner_pids := array[head.session_pid];
             worker.claim_id := worker.id::bigint << 32 | nextval('batchwork_private.claim_numbers');
             if head.run_id is null then
-                claim := batchwork_private.claim_due_jobs(
-                    worker, runner.name, head.needs, most, head.ready_at);
+                claim := batchwork_private.claim_due_jobs(worker, runner.name, head.needs, most, head.ready_at);
             else
                 claim := batchwork_private.claim_from(
                     worker, runner.name, head.needs, most, head.priority, head.ready_at);

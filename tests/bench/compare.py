@@ -106,7 +106,6 @@ RIVALS = [
         w.latency,
         {name: partial(rivals.latency, rival=name) for name in QUEUES},
         " ms",
-        rounds=1,
     ),
     Row(
         "200 recurring jobs due together, the last one's delay",
