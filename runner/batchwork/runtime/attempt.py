@@ -39,6 +39,15 @@ class Claim:
     batch: dict[str, Any] | None = None
     isolation: str | None = None
 
+    @property
+    def starts_ahead(self) -> bool:
+        """A lone handler starts while its claim commits, and its first query waits for that.
+
+        Should the commit fail, the handler is called again, as after any crash.
+        """
+        lone = len(self.runs) == 1
+        return lone and self.kind == "python" and self.action == "execute" and not self.typed
+
 
 def error_notes(error: BaseException, *, with_traceback: bool) -> dict[str, Any]:
     """An error, under the names of attempt_log's columns."""

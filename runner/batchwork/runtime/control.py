@@ -56,6 +56,12 @@ class Control:
     def raw(self, script: str) -> str:
         return wire.text_at(wire.send(self.db.pgconn, script))
 
+    def ask_ahead(self, query: str) -> str:
+        return wire.text_at(wire.ask_ahead(self.db.pgconn, query))
+
+    def await_commit(self) -> None:
+        wire.await_commit(self.db.pgconn)
+
     def wakeups(self) -> set[str]:
         """The payloads of the notifications that have come since the last look."""
         pgconn = self.db.pgconn
@@ -78,5 +84,6 @@ class Control:
                 os.dup2(nothing.fileno(), self.fileno())
 
     def _select(self, function: str, placeholders: list[str], args: tuple[Any, ...]) -> Any:
+        self.await_commit()
         query = f"select batchwork_private.{function}({', '.join(placeholders)})"
         return self.db.execute(query, args).fetchall()[0][0]

@@ -32,7 +32,10 @@ def perform(attempt: Attempt) -> bool:
         session.send(f"select from {attempt.enter}")
         params = _typed_params(attempt)
     session.db.prelude = attempt.begin
-    _handler(claim.handler).function(Context(attempt, params))
+    try:
+        _handler(claim.handler).function(Context(attempt, params))
+    finally:
+        attempt.worker.control.await_commit()
     if session.db.prelude is None:
         _check_transaction(session)
     elif session.notices.lines or claim.typed:

@@ -39,6 +39,7 @@ RESET = (
 class OwnerConnection(psycopg.Connection[Any]):
     """`prelude` is sent before the next use, so a handler that never queries costs no trip."""
 
+    control: Control
     prelude: str | None = None
     uses = 0
     savepoints = 0
@@ -50,6 +51,7 @@ class OwnerConnection(psycopg.Connection[Any]):
         if self.prelude:
             prelude, self.prelude = self.prelude, None
             self.savepoints += 1
+            self.control.await_commit()
             wire.send(self.pgconn, prelude)
         return super().wait(*args, **kwargs)
 
@@ -70,7 +72,7 @@ class Session:
     def __init__(self, control: Control, worker_id: int, owner_id: int, role: str) -> None:
         self.role = role
         self.db = database.connect_with(OwnerConnection, control.conninfo_of(role))
-        self.db.prepare_threshold = None
+        self.db.control, self.db.prepare_threshold = control, None
         self.notices = Notices()
         self.db.add_notice_handler(self.notices.receive)
         self._expires = time.monotonic() + LIFETIME_SECONDS

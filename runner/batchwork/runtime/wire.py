@@ -3,6 +3,7 @@ costs a fraction of a cursor."""
 
 import json
 import re
+import select
 from decimal import Decimal
 from typing import Any
 
@@ -20,6 +21,40 @@ def send(pgconn: PGconn, script: str) -> PGresult:
     if result.status == pq.ExecStatus.FATAL_ERROR:
         raise errors.error_from_result(result)
     return result
+
+
+def ask_ahead(pgconn: PGconn, query: str) -> PGresult:
+    """Returns a query's result while the server is still committing it. Call `await_commit` next."""
+    await_commit(pgconn)
+    pgconn.enter_pipeline_mode()
+    pgconn.send_query_params(query.encode(), None)
+    pgconn.send_flush_request()
+    pgconn.pipeline_sync()
+    result = _next_result(pgconn)
+    if result.status == pq.ExecStatus.FATAL_ERROR:
+        await_commit(pgconn)
+        raise errors.error_from_result(result)
+    return result
+
+
+def await_commit(pgconn: PGconn) -> None:
+    if pgconn.pipeline_status:
+        if (result := _next_result(pgconn)).status != pq.ExecStatus.PIPELINE_SYNC:
+            raise errors.error_from_result(result)
+        pgconn.exit_pipeline_mode()
+
+
+def _next_result(pgconn: PGconn) -> PGresult:
+    while True:
+        while pgconn.is_busy():
+            poller = select.poll()
+            poller.register(pgconn.socket, select.POLLIN)
+            poller.poll()
+            pgconn.consume_input()
+        if result := pgconn.get_result():
+            return result
+        if pgconn.status != pq.ConnStatus.OK:
+            raise errors.OperationalError("the connection is lost")
 
 
 def text_at(result: PGresult, column: int = 0) -> str:

@@ -58,15 +58,18 @@ class Worker:
             wanted = not self.stopping
             try:
                 answer = wire.loads(
-                    self.control.raw(
+                    self.control.ask_ahead(
                         f"select batchwork_private.claim({self.id}, {pace}, {self.succeeded}, {wanted})"
                     )
                 )
             except errors.DeadlockDetected:
                 continue
-            if "id" in answer:
+            claim = Claim(**answer) if "id" in answer else None
+            if not (claim and claim.starts_ahead):
+                self.control.await_commit()
+            if claim:
                 began = time.perf_counter()
-                done = self._work(Claim(**answer))
+                done = self._work(claim)
                 pace, look_again = done / (time.perf_counter() - began), FIRST_LOOK_SECONDS
                 if (claims := claims + 1) % CLAIMS_PER_ID == 0:
                     self.id = self.sessions.worker_id = self.control.call("renew_worker", self.id)
