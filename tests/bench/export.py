@@ -1,6 +1,6 @@
 """`export` beside psql's \\copy, and the worker's memory as the table grows.
 
-PYTHONPATH=runner:tests python tests/bench/export.py [ROWS]...
+PYTHONPATH=tests python -m bench.export [ROWS]...
 """
 
 import filecmp

@@ -1,6 +1,6 @@
 """Imports and open batches beside psql's \\copy. Every result is verified.
 
-PYTHONPATH=runner:tests python tests/bench/files.py [import] [open_batch] [small] [pile] [memory]
+PYTHONPATH=tests python -m bench.files [import] [open_batch] [small] [pile] [memory]
 """
 
 import contextlib

@@ -67,9 +67,12 @@ def menu_ms(db):
 def main():
     with bench() as server:
         for parallel in (False, True):
-            for steps in (1000, 10_000):
+            taken = {1000: [], 10_000: []}
+            for steps in list(taken) * 3:
                 with server.database() as db:
-                    total, bare = ms_per_step(db, steps, parallel)
+                    taken[steps].append(ms_per_step(db, steps, parallel))
+            for steps, rounds in taken.items():
+                total, bare = sorted(rounds)[1]
                 print(
                     f"{'parallel' if parallel else 'serial'} group of {steps:,}: {total:.2f} ms a"
                     f" step, bare statements {bare:.2f} ms, overhead {total - bare:.2f} ms"

@@ -1,6 +1,6 @@
 """A long history stays quick to read, and pruning keeps the tables from growing.
 
-PYTHONPATH=runner:tests python tests/bench/history.py [--runs N] [--load-seconds S] [--rate N]
+PYTHONPATH=tests python -m bench.history [--runs N] [--load-seconds S] [--rate N]
 """
 
 import argparse
