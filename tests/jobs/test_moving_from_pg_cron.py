@@ -1,9 +1,15 @@
+import pytest
+
 from batchwork.install import install
 from support.database import Session
 from support.docs import code_blocks
 from support.server import DEBIAN_BIN, throwaway_server
 
 
+@pytest.mark.skipif(
+    not (DEBIAN_BIN.parent / "lib/pg_cron.so").exists(),
+    reason="needs pg_cron: apt-get install postgresql-15-cron",
+)
 def test_the_documented_query_moves_a_real_pg_cron_over():
     (query,) = [text for _, text in code_blocks("docs/calendars.md", "sql") if "cron.job" in text]
     with throwaway_server(DEBIAN_BIN, shared_preload_libraries="pg_cron") as server:

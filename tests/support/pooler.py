@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
 from psycopg import pq
 
 from support.database import wait_for
@@ -18,7 +19,8 @@ from support.server import free_port
 def pgbouncer(db, mode, roles):
     """Yields its port. Each role's password is its name."""
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    assert program, "these tests need PgBouncer: apt-get install pgbouncer"
+    if not program:
+        pytest.skip("needs PgBouncer: apt-get install pgbouncer")
     port, server = free_port(), db.connection.info
     with tempfile.TemporaryDirectory(prefix="batchwork-pgbouncer-") as name:
         folder = Path(name)
