@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import select
+import signal
 import subprocess
 import sys
 
@@ -20,7 +21,15 @@ class Terminal(subprocess.Popen):
         environment = db.environment(COLUMNS=str(columns), LINES="50", TERM="xterm")
         environment.pop("NO_COLOR", None)
         command = [sys.executable, "-m", "batchwork", *map(str, args)]
-        super().__init__(command, env=environment, stdin=device, stdout=device, stderr=device)
+        super().__init__(
+            command,
+            env=environment,
+            stdin=device,
+            stdout=device,
+            stderr=device,
+            # Tests that a shell started in the background would pass on an ignored Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
         os.close(device)
 
     def __exit__(self, *_):
