@@ -138,7 +138,10 @@ class Child:
         signal.signal(signal.SIGUSR1, _interrupt)
         try:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
-            self.main()
+            try:
+                self.main()
+            finally:
+                signal.signal(signal.SIGUSR1, lambda *_: None)  # it is ending anyway
         except Interrupted:
             self.die(0, "it was stopped")
         except (psycopg.Error, BatchworkError, ConnectionError) as error:
