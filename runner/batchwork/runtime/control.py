@@ -53,8 +53,8 @@ class Control:
         """Calls a private function whose first argument is proof of the caller."""
         return self._select(function, ["current_user", *["%s"] * len(args)], args)
 
-    def raw(self, script: str) -> str:
-        return wire.text_at(wire.send(self.db.pgconn, script))
+    def raw(self, script: str) -> None:
+        wire.send(self.db.pgconn, script)
 
     def ask_ahead(self, query: str) -> str:
         return wire.text_at(wire.ask_ahead(self.db.pgconn, query))
