@@ -37,7 +37,7 @@ def prepare(connection: sqlalchemy.Connection) -> None:
         select pg_catalog.pg_advisory_xact_lock({INSTALL_LOCK});
         set local search_path = pg_catalog, pg_temp;
         set local client_min_messages = warning;
-        set local check_function_bodies = off;  -- so that files are ordered by topic, not by use
+        set local check_function_bodies = off;  -- within a folder, files are ordered by topic
         create schema if not exists batchwork_private;
         -- Whoever upgrades, every object belongs to the role that first installed.
         select set_config('role', pg_get_userbyid(nspowner), true)

@@ -11,3 +11,5 @@ begin
     end if;
     raise exception using errcode = code, message = message, hint = hint;
 end $$;
+
+call batchwork_private.expose('fail');

@@ -1,4 +1,4 @@
-"""The kinds that a runner executes. Each is one module here, with a row from sql/35_kinds.
+"""The kinds that a runner executes. Each is one module here, with a row from sql/50_kinds.
 
 A module is named after its kind, and is a `Kind`. SQL validates its options when a process is
 saved. Cancel and timeout arrive as `Interrupted` in the main thread, and a second later as a kill

@@ -1,0 +1,55 @@
+-- Runs users' SQL with the caller's own rights and search_path. Never call these as a definer.
+
+create or replace function batchwork_private.run_code(
+    code text, params jsonb, param_types jsonb, declarations text default ''
+) returns void
+language plpgsql as $$
+begin
+    perform pg_catalog.set_config('batchwork.params', params::text, true);
+    execute pg_catalog.format('do %L',
+        batchwork_private.compile_program(code, params, param_types, declarations));
+end $$;
+
+-- The value of a one-value query, as JSON that a `type` reads back exactly.
+create or replace function batchwork_private.evaluate(
+    query text, field text, type text, params jsonb, param_types jsonb
+) returns jsonb
+language plpgsql as $$
+begin
+    perform batchwork_private.run_code(
+        pg_catalog.format(
+            'perform pg_catalog.set_config(''batchwork.value'', '
+            'pg_catalog.jsonb_build_array((%s)::%s)::text, true);',
+            batchwork_private.single_query(query, field), type),
+        params, param_types);
+    return pg_catalog.current_setting('batchwork.value')::jsonb -> 0;
+end $$;
+
+create or replace function batchwork_private.is_true(
+    query text, field text, params jsonb, param_types jsonb
+) returns boolean
+language sql as $$
+    select batchwork_private.evaluate(query, field, 'boolean', params, param_types) = 'true'
+$$;
+
+-- Raises an error that names the parameter if one of `candidates` is no `type`.
+create or replace function batchwork_private.check_values(name text, type text, candidates jsonb[])
+returns void
+language plpgsql as $$
+begin
+    execute pg_catalog.format(
+        'select pg_catalog.count(typed.value) from pg_catalog.unnest($1) candidate, '
+        'pg_catalog.jsonb_to_record(pg_catalog.jsonb_build_object(''value'', candidate)) '
+        'typed (value %s)', type)
+    using candidates;
+exception when data_exception or integrity_constraint_violation or syntax_error_or_access_rule_violation then
+    perform batchwork_private.fail('BW003',
+        pg_catalog.format('parameter "%s" must be of type %s: %s', name, type, sqlerrm));
+end $$;
+
+-- A value that was typed as text, as it is stored. Only a JSON parameter is parsed.
+create or replace function batchwork_private.parameter_value(value text, type text) returns jsonb
+language sql immutable
+return case when lower(type) in ('json', 'jsonb') then value::jsonb else to_jsonb(value) end;
+
+call batchwork_private.expose('run_code', 'evaluate', 'is_true', 'check_values', 'parameter_value');

@@ -1,0 +1,100 @@
+-- Who sees and edits definitions, and the mark that an editor leaves on them.
+
+create or replace function batchwork_private.require_edit(who batchwork_private.caller, path text)
+returns void
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    if batchwork_private.role_may(batchwork_private.role_oid(who), 'edit', path) is not true then
+        perform batchwork_private.fail('42501',
+            format('permission denied: role "%s" may not edit "%s"', who, path),
+            'An administrator can call batchwork.permit.');
+    end if;
+end $$;
+
+-- Checks that an editor may save this process, and returns the editor's id.
+create or replace function batchwork_private.admit_editor(
+    who batchwork_private.caller, path text, kinds text[]
+) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform batchwork_private.require_edit(who, path);
+    perform batchwork_private.require_admin(who, format('define a process of kind %s', name))
+    from batchwork_private.kinds kind where name = any(admit_editor.kinds) and reaches_outside;
+    return batchwork_private.register_role(who);
+end $$;
+
+-- A process without its wording, which changes nothing that runs.
+create or replace function batchwork_private.substance(process jsonb) returns jsonb
+language sql immutable
+return process - '{description,short_description,translations}'::text[];
+
+create or replace function batchwork_private.mark_edit() returns trigger
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    editor integer;
+begin
+    if batchwork_private.is_admin(current_user) then
+        return new;
+    end if;
+    editor := batchwork_private.admit_editor(current_user, new.path, array[old.kind, new.kind]);
+    new.editors := coalesce(old.editors, '{}');
+    if editor <> all(new.editors)
+        and batchwork_private.substance(to_jsonb(new))
+            is distinct from batchwork_private.substance(to_jsonb(old))
+    then
+        new.editors := new.editors || editor;
+    end if;
+    return new;
+end $$;
+
+create or replace trigger a_mark_edit before insert or update on batchwork.processes
+for each row when (not batchwork_private.in_maintenance()) execute function batchwork_private.mark_edit();
+
+-- For edits that change what a process does without writing its row.
+create or replace function batchwork_private.mark_edited(who batchwork_private.caller, target text)
+returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    if not batchwork_private.is_admin(who) then
+        perform batchwork_private.admit_editor(
+            who, target, array(select kind from batchwork.processes where path = target));
+        perform batchwork_private.mark_processes(
+            batchwork_private.role_oid(who), array(select id from batchwork.processes where path = target));
+    end if;
+end $$;
+
+create or replace function batchwork_private.mark_parameter_edit() returns trigger
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    perform batchwork_private.mark_edited(current_user, path)
+    from (select old.path union select new.path) changed (path) where path is not null;
+    return coalesce(new, old);
+end $$;
+
+create or replace trigger a_mark_edit before insert or update or delete
+on batchwork.process_parameters
+for each row when (not batchwork_private.in_maintenance())
+execute function batchwork_private.mark_parameter_edit();
+
+do $$
+declare
+    definitions text;
+    allowed constant text := $sql$
+        batchwork_private.branch(path) collate "C"
+            ^@ any((select batchwork_private.branches(current_user, %1$L, false))::text[])
+        and not batchwork_private.branch(path) collate "C"
+            ^@ any((select batchwork_private.branches(current_user, %1$L, true))::text[])
+    $sql$;
+begin
+    foreach definitions in array array['processes', 'process_parameters'] loop
+        execute format(
+            'alter table batchwork.%1$I enable row level security;
+             drop policy if exists runners_read on batchwork.%1$I;
+             create policy runners_read on batchwork.%1$I for select using (%2$s);
+             drop policy if exists editors_write on batchwork.%1$I;
+             create policy editors_write on batchwork.%1$I using (%3$s)',
+            definitions, format(allowed, 'run'), format(allowed, 'edit'));
+    end loop;
+end $$;
+
+call batchwork_private.expose('require_edit', 'admit_editor', 'mark_edited', 'substance');

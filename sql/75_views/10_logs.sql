@@ -1,0 +1,206 @@
+-- The log views read the private tables with the caller's rights, under row security. Unlike a
+-- barrier view, that leaves the planner free to answer a page from an index.
+
+alter table batchwork_private.steps enable row level security;
+drop policy if exists owners_read on batchwork_private.steps;
+create policy owners_read on batchwork_private.steps for select
+using (owner_id = any((select batchwork_private.own_role_ids(current_user))::integer[]));
+
+alter table batchwork_private.attempts enable row level security;
+drop policy if exists owners_read on batchwork_private.attempts;
+create policy owners_read on batchwork_private.attempts for select
+using (exists (select from batchwork_private.steps where run_id = attempts.run_id and step_no = 0));
+
+alter table batchwork_private.rejects enable row level security;
+drop policy if exists owners_read on batchwork_private.rejects;
+create policy owners_read on batchwork_private.rejects for select
+using (exists (select from batchwork_private.steps where run_id = rejects.run_id and step_no = 0));
+
+create or replace view batchwork_private.own_roles with (security_barrier) as
+select known.id, coalesce(live.name::text, known.name) as name
+from batchwork_private.roles known
+left join batchwork_private.live_roles live using (id)
+where known.id = any((select batchwork_private.own_role_ids(current_user))::integer[]);
+
+-- A running step's total, done and failed, including records that have not committed yet.
+create or replace function batchwork_private.live_counts(
+    who batchwork_private.caller, of_run bigint, first_no integer, final_no integer
+) returns bigint[]
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return (
+        select array[counts.total, counts.done + (
+            select sum(uncommitted)::bigint from batchwork_private.batches
+            where run_id = of_run and step_no between first_no and final_no), counts.failed]
+        from batchwork_private.count_items(of_run, first_no, final_no) counts
+        where counts.failed is not null
+            and (select owner_id from batchwork_private.steps where run_id = of_run and step_no = 0)
+                = any(batchwork_private.own_role_ids(who)));
+end $$;
+
+-- Why no worker takes ready steps of this need and owner. Null if it is only a matter of turn.
+create or replace function batchwork_private.obstacle(need text, owner integer) returns text
+language sql stable as $$
+    with able as (
+        select distinct runner_id from batchwork_private.workers
+        where batchwork_private.can_serve(serves, need) and gone_at is null
+    )
+    select case
+        when (select paused from batchwork.settings) then 'waiting: Batchwork is paused (settings.paused)'
+        when not exists (
+            select from batchwork_private.runners, batchwork.settings
+            where not lost and seen_at > batchwork_private.clock() - lease
+        ) then 'waiting for a runner: none is up (batchwork run)'
+        when not exists (select from able) then
+            format('waiting for a runner that serves queue "%s"', split_part(need, '/', 1))
+            || case split_part(need, '/', 2)
+                when 'sql' then ''
+                when 'python' then format(' and has imported handler "%s"', substring(need from '^[^/]*/[^/]*/(.*)'))
+                else format(' and is set up for kind %s', split_part(need, '/', 2))
+                    || coalesce(' with "' || regexp_replace(substring(need from '^[^/]*/[^/]*/(.*)'),
+                        chr(31) || '[^/]*/[^/]*/', '" and "', 'g') || '"', '')
+            end
+        else (
+            select case when count(*) = count(message) then min(message) end
+            from able left join batchwork_private.login_failures failure
+                on failure.runner_id = able.runner_id and failure.owner_id = owner)
+    end
+$$;
+
+create or replace function batchwork_private.waiting_for(
+    who batchwork_private.caller, need text, owner integer
+) returns text
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    if owner = any(batchwork_private.own_role_ids(who)) then
+        return batchwork_private.obstacle(need, owner);
+    end if;
+    return null;
+end $$;
+
+create or replace view batchwork_private.shown_steps with (security_invoker) as
+select step.*,
+    case when status = 'running'
+        then (batchwork_private.live_counts(current_user, run_id, step_no, last_no))[1]
+        else items_total end as shown_total,
+    case when status = 'running'
+        then (batchwork_private.live_counts(current_user, run_id, step_no, last_no))[2]
+        else items_done end as shown_done,
+    case when status = 'running'
+        then (batchwork_private.live_counts(current_user, run_id, step_no, last_no))[3]
+        else items_failed end as shown_failed,
+    case when ready_at is not null and status = 'pending'
+        then coalesce(batchwork_private.waiting_for(current_user, needs, owner_id), message)
+        else message end as shown_message
+from batchwork_private.steps step;
+
+-- Reading the newest runs backwards would pass everyone else's on the way to a role that has few.
+-- So this names its newest thousand, after a first element: the id from which the others go on.
+create or replace function batchwork_private.newest_own_runs(who batchwork_private.caller) returns bigint[]
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp
+set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+declare
+    most constant integer := 1000;
+    owners integer[] := batchwork_private.own_role_ids(who);
+    newest bigint[];
+begin
+    if 1 = any(owners) then  -- the installer's runs are not in runs_by_owner
+        return array[9223372036854775807];
+    end if;
+    newest := array(
+        select run_id from unnest(owners) owner, lateral (
+            select run_id from batchwork_private.steps
+            where owner_id = owner and owner_id <> 1 and step_no = 0
+            order by owner_id desc, run_id desc limit most + 1) run
+        order by run_id desc limit most + 1);
+    return coalesce(newest[most + 1], 0) || newest[:most];
+end $$;
+
+create or replace view batchwork.task_log with (security_invoker) as
+select run_id, job_id, path, kind, root, status, result, request_type, role.name as started_by,
+    case when computed_params is null then params else coalesce((
+        select jsonb_object_agg(value.key, value.value)
+        from jsonb_each(computed_params) process, jsonb_each(process.value) value), '{}') || params
+    end as params,
+    due_at, started_at, finished_at,
+    shown_total as items_total, shown_done as items_done, shown_failed as items_failed,
+    shown_message as message, resumed_from
+from (
+    select false as is_named, * from batchwork_private.shown_steps
+    union all
+    select true, * from batchwork_private.shown_steps
+) run
+left join batchwork_private.own_roles role on role.id = run.owner_id
+where step_no = 0 and case
+    when is_named then run_id = any((select (batchwork_private.newest_own_runs(current_user))[2:])::bigint[])
+    else run_id <= (select (batchwork_private.newest_own_runs(current_user))[1])
+end;
+comment on view batchwork.task_log is 'A row per run.';
+comment on column batchwork.task_log.root is 'The outermost group that holds the process, else the process.';
+comment on column batchwork.task_log.status is 'pending, running, finished, canceled or skipped.';
+comment on column batchwork.task_log.result is 'Of a finished run: success, warning or error.';
+comment on column batchwork.task_log.request_type is 'manual, scheduled, test or resume.';
+comment on column batchwork.task_log.started_by is 'The owner: the role that the run executes as.';
+comment on column batchwork.task_log.message is 'Why it ended as it did, or what it waits for.';
+comment on column batchwork.task_log.job_id is 'The row of scheduled_jobs that fired it.';
+comment on column batchwork.task_log.params is 'Those that were given, and the defaults that were computed.';
+comment on column batchwork.task_log.due_at is 'When it was meant to start.';
+comment on column batchwork.task_log.finished_at is 'Null while it is pending or running.';
+comment on column batchwork.task_log.items_total is
+    'How many records, rows or lines there are, here and in the steps below. Null if none are counted.';
+comment on column batchwork.task_log.items_done is 'How many of them succeeded. It follows a running step live.';
+comment on column batchwork.task_log.items_failed is 'How many were rejected: see rejected_records.';
+comment on column batchwork.task_log.resumed_from is 'The run that this one resumes.';
+
+create or replace view batchwork.step_log with (security_invoker) as
+select run_id, step_no, parent_no, path, kind, status, result, attempts, runner, started_at, finished_at,
+    shown_total as items_total, shown_done as items_done, shown_failed as items_failed,
+    shown_message as message, params
+from batchwork_private.shown_steps
+where step_no >= 0;
+comment on view batchwork.step_log is 'A row per step. Step 0 is the run''s own process; the rest follow depth first.';
+comment on column batchwork.step_log.parent_no is 'The step_no of its group.';
+comment on column batchwork.step_log.status is 'As in task_log.';
+comment on column batchwork.step_log.result is 'As in task_log.';
+comment on column batchwork.step_log.attempts is 'How many were begun: see attempt_log.';
+comment on column batchwork.step_log.runner is 'The runner of the last attempt.';
+comment on column batchwork.step_log.items_total is 'As in task_log, as are items_done and items_failed.';
+comment on column batchwork.step_log.message is 'Why it ended as it did, or what it waits for.';
+
+create or replace view batchwork.rejected_records with (security_invoker) as
+select run_id, step.path, reject.position, reject.item, reject.sqlstate, reject.message, step_no
+from batchwork_private.rejects reject
+join batchwork_private.steps step using (run_id, step_no);
+comment on view batchwork.rejected_records is 'Records, rows and lines that a step refused, and why.';
+comment on column batchwork.rejected_records.position is
+    'Its place among the records, from 1, or its line in the file.';
+comment on column batchwork.rejected_records.item is 'The record, by column name.';
+comment on column batchwork.rejected_records.sqlstate is 'PostgreSQL''s code for the error, if it has one.';
+
+create or replace view batchwork.attempt_log with (security_invoker) as
+select run_id, step_no, step.path, number as attempt,
+    coalesce(told.runner, step.runner) as runner,
+    coalesce(told.backend_pid, step.backend_pid) as backend_pid,
+    coalesce(told.started_at, step.retried_at, step.started_at) as started_at,
+    coalesce(told.failed_at, step.finished_at) as finished_at,
+    case when number = step.attempts and step.status <> 'pending' then step.result else 'error' end as result,
+    told.sqlstate, coalesce(told.message, step.message) as message, told.detail, told.hint, told.context,
+    array_to_string(told.notices, e'\n') as notices, told.traceback, told.output
+from batchwork_private.steps step
+cross join generate_series(1, step.attempts) number
+left join (select *, attempt as number from batchwork_private.attempts) told using (run_id, step_no, number)
+where step_no >= 0;
+comment on view batchwork.attempt_log is
+    'A row per attempt at a step, with its error, notices, traceback and output.';
+comment on column batchwork.attempt_log.attempt is 'From 1.';
+comment on column batchwork.attempt_log.backend_pid is 'The session that did the work, as in pg_stat_activity.';
+comment on column batchwork.attempt_log.sqlstate is
+    'PostgreSQL''s code for the error. The next four columns are the rest of it.';
+comment on column batchwork.attempt_log.notices is 'The notices and warnings that the work raised, one to a line.';
+comment on column batchwork.attempt_log.traceback is 'Of an exception in Python.';
+comment on column batchwork.attempt_log.output is 'What a command printed, or an HTTP server answered.';
+
+grant select on batchwork.task_log, batchwork.step_log, batchwork.attempt_log, batchwork.rejected_records to
+    public;
+call batchwork_private.expose('steps', 'shown_steps', 'attempts', 'rejects', 'own_roles', 'live_counts',
+    'waiting_for', 'newest_own_runs');

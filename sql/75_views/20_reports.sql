@@ -1,0 +1,38 @@
+alter table batchwork_private.kept_reports enable row level security;
+drop policy if exists owners_read on batchwork_private.kept_reports;
+create policy owners_read on batchwork_private.kept_reports for select
+using (exists (select from batchwork_private.steps where run_id = kept_reports.run_id and step_no = 0));
+
+create or replace view batchwork.run_reports with (security_invoker) as
+select run_id, step.path, kept.name as report, kept.format,
+    batchwork_private.report_file_name(kept) as file_name,
+    case when kept.content is not null then 'ready' when step.finished_at is null then 'pending'
+        else 'failed' end as status,
+    case when kept.content is null then step.shown_message end as message, kept.content
+from batchwork_private.kept_reports kept
+join batchwork_private.shown_steps step using (run_id, step_no);
+comment on view batchwork.run_reports is 'The reports that are kept with each run.';
+comment on column batchwork.run_reports.status is 'pending, ready or failed.';
+comment on column batchwork.run_reports.message is 'Why it failed, or what it waits for.';
+comment on column batchwork.run_reports.content is 'The file itself, which `batchwork report` saves.';
+
+create or replace view batchwork.report_parameters with (security_invoker) as
+select report.name as report, process.path, parameter.*
+from batchwork.reports report
+left join lateral (
+    select path from batchwork.process_reports link where link.report = report.name
+    union
+    select path from batchwork.processes where kind = 'report' and body = report.name
+) process on true
+cross join lateral (
+    select name, offered.type, used.name is not null as used, offered.name is not null as offered
+    from (select name, type from batchwork.process_parameters where path = process.path) offered
+    full join (select batchwork_private.params_in(report.query)) used (name) using (name)
+) parameter;
+comment on view batchwork.report_parameters is
+    'For each report and process: the parameters that the one reads and the other declares.';
+comment on column batchwork.report_parameters.used is 'The report''s query reads param.<name>.';
+comment on column batchwork.report_parameters.offered is 'The process declares it, with this type.';
+
+grant select on batchwork.run_reports, batchwork.report_parameters to public;
+call batchwork_private.expose('kept_reports');

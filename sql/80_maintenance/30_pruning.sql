@@ -1,0 +1,143 @@
+-- keep_history. An index by age would slow every run, so runners walk the primary keys instead,
+-- a slice at a time, and start again at the end.
+
+-- keep_history can be as long as an interval can, which is longer than a timestamp reaches back.
+create or replace function batchwork_private.kept_since(moment timestamptz, keep interval)
+returns timestamptz
+language sql stable
+return case when keep < '1000 years' then moment - keep else '-infinity' end;
+
+-- Takes a slice off runs with too many records to delete at once. False if there are none.
+create or replace function batchwork_private.trim_records(expired bigint[]) returns boolean
+language plpgsql as $$
+declare
+    most_rejects constant integer := 20000;
+    most_chunks constant integer := 500;
+begin
+    if not exists (select from batchwork_private.rejects where run_id = any(expired) offset most_rejects)
+        and not exists (select from batchwork_private.chunks where run_id = any(expired) offset most_chunks)
+    then
+        return false;
+    end if;
+    -- A resume would now miss records, so the mark forbids it.
+    with marked as (
+        update batchwork_private.steps set outcome = '{"pruned": true}'
+        where step_no = 0 and run_id = any(array(
+            select run_id from batchwork_private.steps run
+            where run_id = any(expired) and step_no = 0 and (
+                exists (select from batchwork_private.rejects where run_id = run.run_id)
+                or exists (select from batchwork_private.chunks where run_id = run.run_id))
+            for update skip locked))
+        returning run_id
+    )
+    select array_agg(run_id) into expired from marked;
+    delete from batchwork_private.rejects where ctid = any(array(
+        select ctid from batchwork_private.rejects where run_id = any(expired) limit most_rejects));
+    delete from batchwork_private.chunks where ctid = any(array(
+        select ctid from batchwork_private.chunks where run_id = any(expired) limit most_chunks));
+    return expired is not null;
+end $$;
+
+-- This and prune_jobs look at the ids after `after_id`, and move it on: to null at their end.
+create or replace function batchwork_private.prune_runs(
+    inout after_id bigint, slice integer, moment timestamptz, keep interval, out removed integer
+)
+language plpgsql as $$
+declare
+    shortest interval := least(keep, (select min(keep_history) from batchwork.processes));
+    seen record;
+begin
+    select max(run_id) as last_id,
+        -- No run is made before it is due, so every run after a young one is young.
+        bool_or(due_at > batchwork_private.kept_since(moment, shortest)) as is_young,
+        array_agg(run_id) filter (
+            where step_no = 0 and finished_at <= batchwork_private.kept_since(moment, coalesce(
+                (select keep_history from batchwork.processes where id = process_id), keep))) as expired
+    into seen
+    from (
+        select run_id, step_no, process_id, due_at, finished_at from batchwork_private.steps
+        where run_id > after_id and step_no >= 0 order by run_id, step_no limit slice
+    ) step;
+    if batchwork_private.trim_records(seen.expired) then
+        removed := slice;
+    else
+        removed := batchwork_private.forget_ended(seen.expired);
+        after_id := case when not seen.is_young then seen.last_id end;
+    end if;
+end $$;
+
+-- A named job stays: its name is what keeps INSERT ... ON CONFLICT from making it, and firing it,
+-- again.
+create or replace function batchwork_private.prune_jobs(
+    inout after_id bigint, slice integer, moment timestamptz, keep interval, out removed integer
+)
+language plpgsql as $$
+declare
+    longest_queue constant integer := 20000;
+    spent tid[];
+    was_maintaining boolean;
+begin
+    select max(id), array_agg(row_id) filter (
+        where next_at is null and name is null
+            and case when repeat is null then last_due_at when enabled then greatest(until, last_due_at) end
+                <= batchwork_private.kept_since(moment, coalesce(
+                    (select keep_history from batchwork.processes where path = job_name), keep))
+            and (repeat is null or until is not null))
+    into after_id, spent
+    from (select ctid as row_id, * from batchwork.scheduled_jobs where id > after_id order by id limit slice) job;
+    removed := 0;
+    -- A job outlasts its unfinished runs, and finding those means reading the queue.
+    if spent is null or exists (select from batchwork_private.waiting_steps offset longest_queue) then
+        return;
+    end if;
+    was_maintaining := batchwork_private.set_maintenance(true);
+    delete from batchwork.scheduled_jobs where id = any(array(
+        select id from (
+            select id from batchwork.scheduled_jobs where ctid = any(spent) and next_at is null
+            for update skip locked) locked
+        except select job_id from batchwork_private.unfinished_runs));
+    get diagnostics removed = row_count;
+    was_maintaining := batchwork_private.set_maintenance(was_maintaining);
+end $$;
+
+-- A runner's call once a second. True if there is enough to remove that it should call again now.
+create or replace function batchwork_private.prune(who batchwork_private.caller, of_runner integer)
+returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    slice constant integer := 2000;
+    moment timestamptz := batchwork_private.clock();
+    keep interval := (select keep_history from batchwork.settings);
+    sweep batchwork_private.sweeps;
+    done record;
+    more boolean;
+begin
+    perform batchwork_private.own_runner(who, of_runner);
+    if not pg_try_advisory_xact_lock(hashtext('batchwork pruning'), 0) then
+        return false;
+    end if;
+    delete from batchwork_private.events where ctid = any(array(
+        select ctid from batchwork_private.events
+        where logged_at < batchwork_private.kept_since(moment, greatest(keep, '1 day')) limit slice));
+    more := found;
+    for sweep in select * from batchwork_private.sweeps loop
+        if sweep.after_id = 0 then
+            sweep.last_id := coalesce(case sweep.subject
+                when 'runs' then (select max(run_id) from batchwork_private.steps)
+                else (select max(id) from batchwork.scheduled_jobs)
+            end, 0);
+        end if;
+        if sweep.subject = 'runs' then
+            done := batchwork_private.prune_runs(sweep.after_id, slice, moment, keep);
+        else
+            done := batchwork_private.prune_jobs(sweep.after_id, slice, moment, keep);
+        end if;
+        more := more or done.removed >= slice / 100;
+        sweep.after_id := case when done.after_id < sweep.last_id then done.after_id else 0 end;
+        update batchwork_private.sweeps set after_id = sweep.after_id, last_id = sweep.last_id
+        where subject = sweep.subject and after_id <> sweep.after_id;
+    end loop;
+    return more;
+end $$;
+
+call batchwork_private.expose('prune');

@@ -1,0 +1,144 @@
+-- Noticing lost runners and workers, and recovering their work.
+
+-- Marks workers as gone. One whose row is locked is committing, and is marked on a later call.
+create or replace function batchwork_private.mark_gone(
+    of_runner integer, number integer, why text, reason text
+) returns boolean
+language plpgsql as $$
+begin
+    update batchwork_private.workers
+    set revoked = coalesce(revoked, why), lost_because = reason, gone_at = batchwork_private.clock()
+    where id = any(array(
+        select id from batchwork_private.workers
+        where runner_id = of_runner and worker_no = coalesce(number, worker_no) and gone_at is null
+        for no key update skip locked));
+    return not exists (
+        select from batchwork_private.workers
+        where runner_id = of_runner and worker_no = coalesce(number, worker_no) and gone_at is null);
+end $$;
+
+-- False if the runner must report it again.
+create or replace function batchwork_private.report_exit(
+    who batchwork_private.caller, of_runner integer, number integer, reason text
+) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    runner batchwork_private.runners := batchwork_private.own_runner(who, of_runner);
+begin
+    perform batchwork_private.log_event('warning', runner.name, reason) from batchwork_private.workers
+    where runner_id = of_runner and worker_no = number and claim_id is not null and revoked is null;
+    return batchwork_private.mark_gone(of_runner, number, 'lost', reason);
+end $$;
+
+create or replace function batchwork_private.find_lost_runners(me batchwork_private.runners) returns void
+language plpgsql as $$
+declare
+    runner record;
+begin
+    for runner in
+        select id, name, seen_at < batchwork_private.clock() - settings.lease as is_silent
+        from batchwork_private.runners, batchwork.settings
+        where id <> me.id and not lost and (seen_at < batchwork_private.clock() - settings.lease
+            or pg_try_advisory_xact_lock_shared(hashtext('batchwork runner'), id))
+        for no key update of runners skip locked
+    loop
+        update batchwork_private.runners set lost = true where id = runner.id;
+        perform batchwork_private.log_event('warning', runner.name, 'lost: '
+            || case when runner.is_silent then 'its lease ran out' else 'its connection has closed' end);
+    end loop;
+    perform batchwork_private.mark_gone(id, null, 'lost', format('runner %s was lost', name))
+    from batchwork_private.runners where lost;
+end $$;
+
+-- Backends that may still be doing work which nobody wants. Only their own role can end them.
+-- A restored copy's rows name the original's backends, and a pooler hands its backends on.
+create or replace view batchwork_private.orphans as
+select worker.id as worker_id, worker.runner_id, session.backend_pid, session.backend_start,
+    backend.usesysid as role
+from batchwork_private.workers worker
+join batchwork_private.sessions session
+    on session.worker_id = worker.id and session.owner_id = worker.owner_id,
+pg_catalog.pg_stat_get_activity(session.backend_pid) backend
+where worker.revoked is not null and backend.usesysid = session.backend_role
+    and coalesce(backend.backend_start = session.backend_start, true)
+    and backend.datid = (select oid from pg_catalog.pg_database where datname = current_database())
+    and coalesce(backend.application_name = session.pooled_name, true);
+
+-- Work goes on elsewhere once its old backend has ended, or after a wait: it is fenced anyway.
+-- The backend may hold locks that the work needs, so its worker's row stays until it has ended.
+create or replace function batchwork_private.recover_work() returns void
+language plpgsql as $$
+declare
+    worker batchwork_private.workers;
+begin
+    for worker in
+        select * from batchwork_private.workers
+        where gone_at is not null and (claim_id is not null and gone_at < batchwork_private.clock() - interval '3 seconds'
+            or id not in (select worker_id from batchwork_private.orphans))
+        order by run_ids[1] limit 20
+    loop
+        -- A run that someone holds locked must not hold up the others.
+        begin
+            perform batchwork_private.settle_claim(worker, 0);
+            update batchwork_private.workers set owner_id = worker.owner_id where id = worker.id;
+            delete from batchwork_private.workers
+            where id = worker.id and id not in (select worker_id from batchwork_private.orphans);
+        exception when lock_not_available or deadlock_detected then
+            null;
+        end;
+    end loop;
+    delete from batchwork_private.runners where id = any(array(
+        select id from batchwork_private.runners runner
+        where lost and not exists (select from batchwork_private.workers where runner_id = runner.id)
+        for update skip locked));
+end $$;
+
+-- A runner's call twice a second, whatever its polling interval.
+--   revoked     its workers that must stop          orphans  backends to end, as their role
+--   recovering  whether to call again soon
+create or replace function batchwork_private.heartbeat(who batchwork_private.caller, of_runner integer)
+returns json
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    runner batchwork_private.runners := batchwork_private.own_runner(who, of_runner);
+begin
+    update batchwork_private.runners set seen_at = batchwork_private.clock() where id = of_runner;
+    perform batchwork_private.find_lost_runners(runner);
+    perform batchwork_private.recover_work();
+    return json_build_object(
+        'revoked', array(
+            select worker_no from batchwork_private.workers
+            where runner_id = of_runner and revoked is not null and gone_at is null),
+        'orphans', array(
+            select json_build_object('pid', backend_pid, 'started', backend_start, 'role', pg_get_userbyid(role))
+            from batchwork_private.orphans),
+        'recovering', exists (
+            select from batchwork_private.workers where revoked is not null and (gone_at is null or claim_id is not null)),
+        'lease', (select extract(epoch from lease) from batchwork.settings),
+        'digest', (select digest from batchwork_private.installation));
+end $$;
+
+-- The end of a graceful stop's grace: what is still in hand is given back without blame.
+create or replace function batchwork_private.revoke_runner(who batchwork_private.caller, of_runner integer)
+returns void
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    update batchwork_private.workers set revoked = 'shutdown'
+    where runner_id = (select id from batchwork_private.own_runner(who, of_runner)) and revoked is null
+$$;
+
+-- True once all of the runner's work has been given back.
+create or replace function batchwork_private.retire_runner(who batchwork_private.caller, of_runner integer)
+returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    runner batchwork_private.runners := batchwork_private.own_runner(who, of_runner);
+begin
+    if exists (select from batchwork_private.workers where runner_id = of_runner) then
+        return false;
+    end if;
+    delete from batchwork_private.runners where id = of_runner;
+    perform batchwork_private.log_event('info', runner.name, 'stopped');
+    return true;
+end $$;
+
+call batchwork_private.expose('heartbeat', 'report_exit', 'revoke_runner', 'retire_runner');
