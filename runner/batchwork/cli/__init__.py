@@ -7,7 +7,7 @@ import click
 import psycopg
 
 from batchwork import __version__
-from batchwork.cli.text import printable
+from batchwork.cli.render.text import printable
 from batchwork.errors import BatchworkError, describe
 
 COMMANDS = {
@@ -43,7 +43,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = pkgutil.resolve_name(f"{__name__}.{COMMANDS[cmd_name]}")
+        command: click.Command = pkgutil.resolve_name(f"{__name__}.commands.{COMMANDS[cmd_name]}")
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.text import Text
 
 from batchwork.cli.options import open_database
-from batchwork.cli.tables import styled, wrapped
+from batchwork.cli.render.tables import styled, wrapped
 from batchwork.database import Connection
 from batchwork.errors import BatchworkError, describe
 

@@ -5,7 +5,7 @@ import logging
 import re
 from datetime import datetime
 
-from batchwork.cli.text import printable
+from batchwork.cli.render.text import printable
 from batchwork.tools import HIDDEN, Tools
 
 PASSWORD = re.compile(

@@ -1,1 +1,1 @@
-"""Reading the files under the runner's --files folder."""
+"""Reading, loading and writing the files under the runner's --files folder."""

@@ -10,8 +10,8 @@ from typing import IO
 from batchwork.errors import BatchworkError
 from batchwork.files.confine import inside
 from batchwork.files.patterns import fill_in
-from batchwork.output.query import Query
-from batchwork.output.text import write_csv, write_json_lines
+from batchwork.files.write.query import Query
+from batchwork.files.write.text import write_csv, write_json_lines
 from batchwork.task import Task
 from batchwork.tools import Tools
 
@@ -34,7 +34,7 @@ def execute(task: Task) -> None:
         with _replacing(path, task.key) as file:
             match options["format"] or FORMATS.get(suffix, "csv"):
                 case "xlsx":
-                    from batchwork.output.workbook import write_xlsx
+                    from batchwork.files.write.workbook import write_xlsx
 
                     write_xlsx(query, file, path.stem, header=options["header"])
                 case "jsonl":

@@ -6,8 +6,8 @@ from typing import Any
 from psycopg import sql
 
 from batchwork.errors import BatchworkError
-from batchwork.files.destination import WAITING_ROWS, Destination
-from batchwork.files.table import key
+from batchwork.files.load.destination import WAITING_ROWS, Destination
+from batchwork.files.read.table import key
 from batchwork.task import Task
 from batchwork.tools import Tools
 

@@ -9,6 +9,6 @@ def available(tools: Tools) -> bool:
 
 
 def execute(task: Task) -> None:
-    from batchwork.files.importing import Import
+    from batchwork.files.load.importing import Import
 
     Import(task).run()

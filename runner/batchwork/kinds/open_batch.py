@@ -9,6 +9,6 @@ def available(tools: Tools) -> bool:
 
 
 def execute(task: Task) -> None:
-    from batchwork.files.open_batch import OpenBatch
+    from batchwork.files.load.open_batch import OpenBatch
 
     OpenBatch(task).run()

@@ -4,9 +4,9 @@ import codecs
 import io
 
 from batchwork.errors import BatchworkError
-from batchwork.output.page import write_html
-from batchwork.output.query import Query
-from batchwork.output.text import write_csv
+from batchwork.files.write.page import write_html
+from batchwork.files.write.query import Query
+from batchwork.files.write.text import write_csv
 from batchwork.task import Task
 from batchwork.tools import Tools
 
@@ -28,7 +28,7 @@ def execute(task: Task) -> None:
             raise BatchworkError(f"a report is at most {MOST_MEGABYTES} MB: use an export")
 
     if report["format"] == "xlsx":
-        from batchwork.output.workbook import write_xlsx
+        from batchwork.files.write.workbook import write_xlsx
 
         write_xlsx(query, file, report["name"])
         write(b"")  # its size is known only now

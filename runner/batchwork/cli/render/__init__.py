@@ -1,0 +1,1 @@
+"""Laying out rows and progress for a terminal or a pipe."""

@@ -1,0 +1,1 @@
+"""Parsing CSV and xlsx files into rows and rejects."""
