@@ -2,13 +2,13 @@
 
 import contextlib
 import itertools
+import json
 import select
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from psycopg import errors, postgres, pq
 
-from batchwork.runtime.wire import to_json
 from batchwork.task import Task
 
 ROWS_PER_BLOCK = 1000
@@ -38,7 +38,7 @@ class Query:
         self.text: str = task.db.execute(
             "select batchwork_private.bound_query(%s, batchwork_private.describe_step() -> 'params',"
             " %s), pg_catalog.set_config('DateStyle', 'ISO', true)",
-            [text, to_json(task.param_types)],
+            [text, json.dumps(task.param_types)],
         ).fetchall()[0][0]
         fields = task.db.execute(f"select * from ({self.text}) rows limit 0".encode()).description
         self.columns = [
