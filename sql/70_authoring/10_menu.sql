@@ -53,5 +53,38 @@ comment on column batchwork.menu.approved is 'False while an editor''s change aw
 comment on column batchwork.menu.place is 'Sorts the rows in tree order.';
 comment on column batchwork.menu.description_fr is 'From translations, as is short_description_fr.';
 
+create or replace function batchwork.search_menu(search text default '', lang text default 'en')
+returns table (
+    path text, name text, depth integer, kind text, description text, short_description text,
+    enabled boolean, scheduled boolean, approved boolean, place bigint
+)
+language sql stable set jit = off as $$
+    with menu as materialized (
+        select path, name, depth, kind,
+            coalesce(translations -> lower(lang) ->> 'description', description) as description,
+            coalesce(translations -> lower(lang) ->> 'short_description', short_description) as short_description,
+            enabled, scheduled, approved, place
+        from batchwork.menu
+    ), lineage as materialized (
+        select path, array_to_string((string_to_array(path, '/'))[:level], '/') as above
+        from menu, generate_series(1, depth + 1) level
+    ), found as (
+        select path from menu left join batchwork.processes process using (path)
+        where strpos(lower(concat_ws(
+            e'\n', path collate "default", menu.description, menu.short_description,
+            process.body, process.items, process.options ->> 'target_application',
+            process.options ->> 'table', process.options ->> 'file')), lower(coalesce(search, ''))) > 0
+    )
+    select * from menu
+    where path collate "default" in (
+        select above from lineage join found using (path)
+        union all
+        select lineage.path from lineage join found on found.path = lineage.above)
+    order by place
+$$;
+comment on function batchwork.search_menu is
+    'The rows of menu whose path, description, body, items or target contains the text, in any letter case, '
+    'with the folders above them and everything below. Descriptions are in that language where translated.';
+
 grant select on batchwork.menu to public;
 call batchwork_private.expose('menu_for');

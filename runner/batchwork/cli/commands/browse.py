@@ -10,30 +10,9 @@ from batchwork.cli.options import db_option, json_option
 from batchwork.cli.render import cells, screens
 from batchwork.cli.render.tables import Column, styled, table, terminal
 
-# What is found comes with everything below it, and with the folders that lead to it.
 MENU = """
-    with menu as materialized (
-        select path, name, depth, kind, enabled, scheduled, approved, place,
-            coalesce(translations -> %(lang)s ->> 'description', description) as description,
-            coalesce(translations -> %(lang)s ->> 'short_description', short_description) as short_description
-        from batchwork.menu
-    ), lineage as materialized (
-        select path, array_to_string((string_to_array(path, '/'))[:level], '/') as above
-        from menu, generate_series(1, depth + 1) level
-    ), found as (
-        select path from menu left join batchwork.processes process using (path)
-        where strpos(lower(concat_ws(
-            e'\\n', path collate "default", menu.description, menu.short_description,
-            process.body, process.items, process.options ->> 'target_application',
-            process.options ->> 'table', process.options ->> 'file')), lower(%(text)s)) > 0
-    )
     select path, name, depth, kind, description, short_description, enabled, scheduled, approved
-    from menu
-    where path collate "default" in (
-        select above from lineage join found using (path)
-        union all
-        select lineage.path from lineage join found on found.path = lineage.above)
-    order by place
+    from batchwork.search_menu(%(text)s, %(lang)s) order by place
 """
 
 UPCOMING = """
@@ -55,7 +34,7 @@ def tree(db: str | None, text: str, lang: str, as_json: bool) -> None:
 
     TEXT searches their paths, descriptions and targets: bodies, tables, files and applications.
     """
-    params = {"text": text, "lang": lang.lower()}
+    params = {"text": text, "lang": lang}
     with reading.open_reader(db) as connection:
         if as_json:
             click.echo(reading.json_text(connection, reading.json_array(MENU), params))

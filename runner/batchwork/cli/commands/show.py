@@ -28,17 +28,15 @@ RUN = "select * from batchwork.task_log where run_id = %(run)s"
 STEPS = "select * from batchwork.step_log where run_id = %(run)s order by step_no"
 ATTEMPTS = "select * from batchwork.attempt_log where run_id = %(run)s order by step_no, attempt"
 LAST_FAILURES = f"""
-    select distinct on (step_no) * from batchwork.attempt_log
-    where run_id = %(run)s and result = 'error'
-        and coalesce(sqlstate, detail, hint, traceback, output) is not null
-    order by step_no, attempt desc limit {FAILURES_SHOWN}
+    select * from batchwork.last_failures
+    where run_id = %(run)s and coalesce(sqlstate, detail, hint, traceback, output) is not null
+    order by step_no limit {FAILURES_SHOWN}
 """
 
 
 def find_run(db: Connection, run_id: int) -> Any:
-    query = f"""select *, params::text as params_text, (
-        select run_id from batchwork.task_log where resumed_from = %(run)s) as resumed_as
-        from ({RUN}) run"""
+    query = f"""select *, params::text as params_text
+        from ({RUN}) run join batchwork.run_details using (run_id)"""
     for run in reading.fetch(db, query, {"run": run_id}):
         return run
     raise BatchworkError(f"run {run_id} does not exist, or is not yours")
@@ -140,11 +138,7 @@ def _next_moves(run: Any, rejects_shown: int) -> dict[str, object]:
         moves.append(f"batchwork rejects {run.run_id}  (all {run.items_failed:,})")
     if run.resumed_as:
         moves.append(f"batchwork show {run.resumed_as}  (the run that resumed this one)")
-    elif (
-        run.request_type != "test"
-        and run.finished_at
-        and (run.result == "error" or run.status == "canceled" or run.items_failed)
-    ):
+    elif run.worth_resuming:
         moves.append(f"batchwork resume {run.run_id}  (does only what is left)")
     return {"Next": moves}
 
