@@ -1,6 +1,5 @@
 """Creating and upgrading the schema."""
 
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -25,16 +24,6 @@ def alembic(db, *args, **env):
     return subprocess.run(
         command, cwd=TESTS.parent, env=db.environment(**env), capture_output=True, text=True
     )
-
-
-@pytest.fixture
-def dump(postgres_bin):
-    def dump(db):
-        text = subprocess.check_output([postgres_bin / "pg_dump", "-s", db.url], text=True)
-        # Newer servers add a random key, and stamp columns with a number of their own.
-        return re.sub(r"(?m)^(\\(un)?restrict .*|.* SET \(pg_attver=\d+\);)\n", "", text)
-
-    return dump
 
 
 def test_an_ordinary_role_installs_with_no_extension(empty_db):
