@@ -1,6 +1,6 @@
 """Runs Batchwork beside its rivals, on one server and in turn, and prints the ratios.
 
-make bench                   both tables
+make bench                   all tables
 make bench ARGS='no-op wide' the rows whose names contain one of these words
 """
 
@@ -62,6 +62,10 @@ def jobs(count=50_000, **options):
     return partial(w.many_jobs, count=count, **options)
 
 
+def bill_jobs(count=50_000, **options):
+    return jobs(count, **{"body": w.BILL_JOB} | options)
+
+
 def delayed(side):
     """The same with 5 ms for each round trip between the runner and the server."""
 
@@ -100,7 +104,13 @@ RIVALS = [
         bills(50_000, kind="python", body="bill_many"),
         queues("bill", ["pg-boss"]),
     ),
-    Row("50,000 no-op Python jobs", jobs(), queues("noop")),
+    Row("A SQL job for each bill", bill_jobs(), queues("bill", ["pg-boss", "Graphile Worker"])),
+    Row(
+        "A Python job for each bill",
+        bill_jobs(kind="python", body="bill_job"),
+        queues("bill", ["PgQueuer"]),
+    ),
+    Row("50,000 no-op Python jobs", jobs(), queues("noop", ["Graphile Worker"])),
     Row(
         "Submit to handler start, median",
         w.latency,
@@ -114,6 +124,22 @@ RIVALS = [
         " ms",
         rounds=1,
     ),
+]
+
+SETTINGS = [
+    Row(f"SQL jobs with one more setting: {name}", bill_jobs(**options), {"without": bill_jobs()})
+    for name, options in {
+        "a priority": {"priority": 5},
+        "only_if": {"only_if": "select param.i >= 0"},
+        "default_sql": {
+            "default_sql": "select 0.015",
+            "body": w.BILL_JOB.replace("0.015", "param.rate"),
+        },
+        "notifications, queued": {"notify_when": "always", "notify_to": ["finance"]},
+        "20 owners": {"owners": 20},
+        "1,000 processes": {"processes": 1000},
+        "one lock name, 2,000 jobs": {"count": 2000, "lock_name": "books"},
+    }.items()
 ]
 
 WIDE = {"items": "select id, repeat(md5(id::text), 64) as note, now() as at from accounts"}
@@ -146,15 +172,7 @@ SHAPES = [
     ),
     Row("Sync batch", bills(500_000, transaction_type="sync"), loop(500_000)),
     Row("Rollback mode", bills(500_000, transaction_mode="rollback"), loop(500_000)),
-    Row("A SQL job for each bill", jobs(20_000, body=w.BILL_JOB), queues("bill", ["pg-boss"])),
-    Row(
-        "A Python job for each bill",
-        jobs(20_000, kind="python", body="bill_job"),
-        queues("bill", ["PgQueuer"]),
-    ),
-    Row("Jobs of 1,000 processes", jobs(processes=1000), ONE_PROCESS),
     Row("Jobs of an ordinary role", jobs(owners=1), ONE_PROCESS),
-    Row("Jobs of 20 owners", jobs(owners=20), ONE_PROCESS),
     Row("Jobs with stale statistics", jobs(stale=True), ONE_PROCESS),
     Row("Single submits from 20 sessions", jobs(10_000, sessions=20), {}),
     Row("Bill run, 5 ms from the server", delayed(bills(500_000)), {"near": bills(500_000)}),
@@ -183,7 +201,7 @@ SHAPES = [
 def main(words):
     rivals.install()
     with w.bench() as bench:
-        for table in RIVALS, SHAPES:
+        for table in RIVALS, SETTINGS, SHAPES:
             rows = [r for r in table if any(word.lower() in r.name.lower() for word in words)]
             if rows:
                 print("\n| Workload | Batchwork | Beside it | Ratio |\n|---|--:|---|--:|")

@@ -47,7 +47,7 @@ def measure(db, rows):
     db.execute("vacuum freeze ledger")
     db.define("out", "select * from ledger", kind="export", options={"file": "export.csv"})
     runner = db.start_runner("--files", db.folder, "--workers", 1)
-    db.wait_until("select count(*) from batchwork_private.workers")
+    db.wait_until("select workers from batchwork.runners")
     times = [(time_psql(db, db.folder / "psql.csv"), time_export(db, rows)) for _ in range(ROUNDS)]
     assert filecmp.cmp(db.folder / "psql.csv", db.folder / "export.csv", shallow=False)
     psql, export = map(statistics.median, zip(*times, strict=True))

@@ -18,7 +18,7 @@ from support.server import DEBIAN_BIN, throwaway_server
 
 INSTALLER = "bench"
 BILL = "insert into bills select id, balance * 0.015 from accounts where id = item.id"
-BILL_JOB = BILL.replace("item.id", "param.i::bigint + 1")
+BILL_JOB = BILL.replace("item.id", "param.i + 1")
 ACCOUNTS = """
     create table accounts (id bigint primary key, balance numeric);
     create table bills (account_id bigint primary key, amount numeric);
@@ -26,9 +26,13 @@ ACCOUNTS = """
     grant all on accounts, bills to public;
     analyze accounts
 """
-WORKING = "select exists (select from batchwork_private.workers where claim_id is not null)"
-WAITING = f"""
-    {WORKING} or exists (select from batchwork.upcoming) or exists (select from batchwork_private.waiting_steps)
+# Every job has these and a declared parameter, so that no figure comes from a special case.
+JOB_SETTINGS = {"timeout": "1 minute", "retries": 2}
+# Asks the private tables, because the public views are too costly to poll beside a benchmark.
+IS_BUSY = """
+    select exists (select from batchwork_private.workers where claim_id is not null)
+        or exists (select from batchwork.upcoming)
+        or exists (select from batchwork_private.waiting_steps)
 """
 
 
@@ -61,14 +65,14 @@ def bench():
 def start_runners(db, runners=1, workers=2, url=None, **env):
     arguments = ["--workers", workers, "--import", "bench.handlers", "--db", url or db.url]
     started = [db.start_runner(*arguments, env=env) for _ in range(runners)]
-    db.wait_until("select count(*) = %s from batchwork_private.workers", runners * workers)
+    db.wait_until("select sum(workers) = %s from batchwork.runners", runners * workers)
     time.sleep(0.5)  # as the rivals' scripts do
     return started
 
 
 def wait_until_idle(db, began):
     """Looks every 10 ms, as the rivals' scripts do."""
-    while db.value(WORKING) or db.value(WAITING):
+    while db.value(IS_BUSY):
         time.sleep(0.01)
     return time.perf_counter() - began
 
@@ -81,6 +85,11 @@ def memory_mb(runner):
 def make_accounts(db, count):
     db.execute(ACCOUNTS.format(count=count))
     db.superuser().execute("checkpoint")
+
+
+def define_job(db, path, parameter="i", **columns):
+    db.define(path, **JOB_SETTINGS | columns)
+    db.insert("process_parameters", path=path, name=parameter, type="bigint", required=True)
 
 
 def bare_loop(bench, count, body=BILL, items="select id from accounts"):
@@ -143,6 +152,8 @@ def many_jobs(
     processes=1,
     owners=0,
     sessions=0,
+    priority=0,
+    default_sql=None,
     stale=False,
     via=None,
     **columns,
@@ -151,11 +162,17 @@ def many_jobs(
 
     They do nothing, unless `columns` define a process that bills account `i + 1`. They are
     inserted 5,000 at a time or, with `sessions`, submitted and committed one by one.
+    `default_sql` computes a second parameter, `rate`.
     """
     with bench.database() as db:
         make_accounts(db, count)
         for number in range(processes):
-            db.define(f"p{number}", **columns or {"kind": "python", "body": "nothing"})
+            define_job(db, f"p{number}", **columns or {"kind": "python", "body": "nothing"})
+            if default_sql:
+                rate = {"name": "rate", "type": "numeric", "default_sql": default_sql}
+                db.insert("process_parameters", path=f"p{number}", **rate)
+        for name in (recipients := columns.get("notify_to", [])):
+            db.insert("contacts", name=name, address=f"{name}@example.com")
         clients = [db.new_role("owner") for _ in range(owners)]
         for client in clients:
             db.execute("select batchwork.permit(%s, '', 'run')", client.role)
@@ -179,21 +196,23 @@ def many_jobs(
             size = min(5000, count // len(clients))
             for turn, first in enumerate(range(0, count, size)):
                 clients[turn % len(clients)].execute(
-                    "insert into batchwork.scheduled_jobs (job_name, params)"
-                    " select 'p' || i %% %s, jsonb_build_object('i', i) from unnest(%s::int[]) i",
+                    "insert into batchwork.scheduled_jobs (job_name, params, priority)"
+                    " select 'p' || i %% %s, jsonb_build_object('i', i), %s from unnest(%s::int[]) i",
                     processes,
+                    priority,
                     "{" + ",".join(map(str, range(first, min(first + size, count)))) + "}",
                 )
         seconds = wait_until_idle(db, began)
         assert db.value("select count(*) from batchwork.task_log where result = 'success'") == count
-        assert db.value("select count(*) from bills") == (count if columns else 0)
+        assert db.value("select count(amount) from bills") == (count if columns else 0)
+        assert db.value("select count(*) from batchwork.notifications") == count * len(recipients)
         return count / seconds
 
 
 def latency(bench, count=200, workers=1):
     """Median milliseconds from just before submit to the handler's start, on an idle runner."""
     with bench.database() as db:
-        db.define("latency", "latency", kind="python")
+        define_job(db, "latency", "sent", kind="python", body="latency")
         os.mkfifo(path := db.folder / "latency")
         start_runners(db, 1, workers, LATENCY_PIPE=str(path))
         times = []
@@ -209,12 +228,16 @@ def due_together(bench, count=200, rounds=3):
     """Milliseconds by which the last of many recurring jobs starts late; the median of rounds."""
     with bench.database() as db:
         db.execute(
-            "create table starts (due timestamptz, at timestamptz default clock_timestamp())"
+            "create table starts (i bigint, due timestamptz, at timestamptz default clock_timestamp())"
         )
+        for number in range(count):
+            define_job(
+                db, f"p{number}", body="insert into starts values (param.i, batchwork.due_at())"
+            )
         start_runners(db)
         db.execute(
-            "select batchwork.schedule('job' || n, '*/3 * * * * *', 'insert into starts values (batchwork.due_at())')"
-            " from generate_series(1, %s) n",
+            "insert into batchwork.scheduled_jobs (job_name, params, repeat)"
+            " select 'p' || i, jsonb_build_object('i', i), '*/3 * * * * *' from generate_series(0, %s - 1) i",
             count,
         )
         time.sleep(3 * rounds + 4)  # polling now would compete with the jobs
@@ -230,12 +253,12 @@ def due_together(bench, count=200, rounds=3):
 def between_polls(bench, count=20):
     """The most milliseconds by which a job that is due between polls starts late."""
     with bench.database() as db:
-        db.define("p", "select 1")
+        define_job(db, "p", body="select param.i")
         start_runners(db)
-        db.wait_for_end(db.submit("p"))
+        db.wait_for_end(db.submit("p", i=0))
         db.execute(
-            "insert into batchwork.scheduled_jobs (job_name, fired_at)"
-            " select 'p', now() + n * interval '137 ms' from generate_series(1, %s) n",
+            "insert into batchwork.scheduled_jobs (job_name, params, fired_at)"
+            " select 'p', jsonb_build_object('i', n), now() + n * interval '137 ms' from generate_series(1, %s) n",
             count,
         )
         time.sleep(count * 0.137)
