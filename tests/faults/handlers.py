@@ -1,10 +1,10 @@
-"""The fault suite's handlers. They write the ledger as its SQL bodies do."""
+"""The fault suite's handlers. They write `effects` as its SQL bodies do."""
 
 import time
 
 import batchwork
 
-POST = "insert into ledger (order_id, step, id) select %s, %s, unnest(%s::int[])"
+POST = "insert into effects (order_id, step, id) select %s, %s, unnest(%s::int[])"
 
 
 def post(ctx, step, ids):

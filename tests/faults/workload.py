@@ -1,6 +1,6 @@
-"""Mixed work whose every effect is a row of `ledger`, and the audit of that table.
+"""Mixed work whose every effect is a row of `effects`, and the audit of that table.
 
-An order is one request. `due` lists the rows that an order for each process must leave. The ledger
+An order is one request. `due` lists the rows that an order for each process must leave. That table
 has no key, so work done twice shows.
 """
 
@@ -13,17 +13,20 @@ GOOD = [id for id in ALL if id % 37]
 ASYNC = {"transaction_type": "async"}
 CONTINUE = {"transaction_mode": "continue"}
 ROLLBACK = {"transaction_mode": "rollback"}
-PLAIN = ("sql", "python", "quiet")
+RETRIED = {"timeout": "1 minute", "retries": 2, "retry_wait": "10 ms"}
+# Small jobs are ordered many at a time, so that workers claim them in bulk.
+BULK = {"sql": 80, "python": 80, "quiet": 80, "retried_sql": 80, "retried_python": 80}
+BULK |= {"in_line": 30, "condition_met": 20, "condition_unmet": 20, "defaulted": 20}
 
 TABLES = """
-    create table ledger (
+    create table effects (
         order_id bigint, step text, id bigint, amount int default 1, role name default session_user,
-        began timestamptz default statement_timestamp(), at timestamptz default clock_timestamp());
+        began timestamptz, at timestamptz default clock_timestamp());
     create table ticks (job text, due_at timestamptz);
     create table orders (id bigint generated always as identity, path text, role name);
     create table due (path text, step text, id bigint);
     create table outcomes (path text, result text);
-    grant all on ledger, ticks, orders to public
+    grant all on effects, ticks, orders to public
 """
 
 # A run that ended only because of a fault: canceled, or lost too often without progress.
@@ -32,12 +35,20 @@ INTERRUPTED = """
     and not exists (select from batchwork.task_log later where later.resumed_from = run.run_id)
 """
 
+# A quick job whose worker is lost just after its commit cannot be known to have raised no warning.
+WARNED_ONLY_OF_A_LOSS = """
+    run.result = 'warning' and (
+        select bool_and(coalesce(step.message, '') like '%any warning that it raised was lost%')
+        from batchwork.step_log step
+        where step.run_id = run.run_id and step.kind <> 'group' and step.result = 'warning')
+"""
+
 # Each query returns what must not exist.
 AUDIT = {
     "a record was lost, or done twice": """
         select order_id, step, id, wanted.path, done.amount
         from (select orders.id as order_id, path, step, due.id from orders join due using (path)) wanted
-        full join (select order_id, step, id, sum(amount) as amount from ledger group by 1, 2, 3) done
+        full join (select order_id, step, id, sum(amount) as amount from effects group by 1, 2, 3) done
             using (order_id, step, id)
         where coalesce(done.amount, 0) <> (wanted.path is not null)::int
             -- An undo that is lost too often is given up, and its run says so.
@@ -45,17 +56,21 @@ AUDIT = {
                 select (params ->> 'order_id')::bigint from batchwork.task_log
                 where message like '%undo did not finish%'))
     """,
-    "an order did not end once, with its result": """
-        select orders.id, orders.path, array_agg(run.result) as results, array_agg(run.message) as messages
+    "an order did not end once, with its result": f"""
+        select orders.id, orders.path, array_agg(ending) as results, array_agg(run.message) as messages
         from orders join outcomes using (path)
         left join (
             select * from batchwork.task_log where run_id not in (
                 select resumed_from from batchwork.task_log where resumed_from is not null)
-        ) run on (run.params ->> 'order_id')::bigint = orders.id
-        group by 1, 2, outcomes.result having array_agg(run.result) <> array[outcomes.result]
+        ) run on (run.params ->> 'order_id')::bigint = orders.id,
+        lateral (
+            select case when outcomes.result = 'success' and {WARNED_ONLY_OF_A_LOSS} then 'success'
+                else coalesce(run.result, run.status) end
+        ) ended (ending)
+        group by 1, 2, outcomes.result having array_agg(ending) <> array[outcomes.result]
     """,
     "work ran as another role": """
-        select ledger.* from ledger join orders on orders.id = order_id where ledger.role <> orders.role
+        select effects.* from effects join orders on orders.id = order_id where effects.role <> orders.role
     """,
     "a due time was lost, or run twice": f"""
         select job, due_at, count(ticks.job) as times
@@ -73,23 +88,32 @@ AUDIT = {
     "a serial group's step began before the last had ended": """
         select order_id, step from (
             select order_id, step, min(at) < lag(max(at)) over (partition by order_id order by step) as early
-            from ledger where step like 'serial/%' group by 1, 2
+            from effects where step like 'serial/%' group by 1, 2
         ) steps where early
     """,
     "two holders of a lock name overlapped": """
         select order_id, step from (
-            select order_id, step, began < lag(at) over (order by at) as early
-            from ledger where step like '%locked'
+            select order_id, step, began < lag(at) over (partition by step = 'in_line' order by at) as early
+            from effects where step like '%locked' or step = 'in_line'
         ) holders where early
     """,
-    "the counts in the log differ from the ledger": """
+    # Jobs that were inserted together have one due time. A resumed run goes to the end of the line.
+    "jobs that share a lock name ran out of order": """
+        select order_id, previous from (
+            select order_id, lag(order_id) over (partition by due_at order by at) as previous
+            from effects join batchwork.task_log on (params ->> 'order_id')::bigint = order_id
+            where step = 'in_line' and path = 'in_line' and request_type <> 'resume'
+                and result in ('success', 'warning')
+        ) holders where previous > order_id
+    """,
+    "the counts in the log differ from the effects": """
         select order_id, logged, posted
         from (
             select (params ->> 'order_id')::bigint as order_id, sum(items_done) as logged
             from batchwork.task_log where items_total is not null and kind <> 'group' and path not like 'undo%'
             group by 1
         ) log
-        left join (select order_id, count(*) as posted from ledger group by 1) done using (order_id)
+        left join (select order_id, count(*) as posted from effects group by 1) done using (order_id)
         where logged <> coalesce(posted, 0)
     """,
     "a step is unfinished": "select * from batchwork.step_log where finished_at is null",
@@ -99,8 +123,16 @@ AUDIT = {
 
 def post(step, id="1", amount=1):
     return (
-        "insert into ledger (order_id, step, id, amount)"
+        "insert into effects (order_id, step, id, amount)"
         f" values (param.order_id, '{step}', {id}, {amount})"
+    )
+
+
+def post_after(step, seconds):
+    """Also records when the wait began, so that the audit can find overlaps."""
+    return (
+        f"insert into effects (order_id, step, id, began) select param.order_id, '{step}', 1, began"
+        f" from (select clock_timestamp() as began, pg_sleep({seconds})) slept"
     )
 
 
@@ -112,6 +144,7 @@ class Workload:
         db.execute(TABLES)
         self._define_batches()
         self._define_jobs()
+        self._define_jobs_with_settings()
         self._define_groups()
         db.define("tick", "insert into ticks values (param.job, batchwork.due_at())")
         for owner in owners:
@@ -124,20 +157,23 @@ class Workload:
                 )
 
     def order(self, session, random, urgent_path=None):
-        """Places one order, or many for a plain job, so that workers claim them in bulk."""
         path, owner = urgent_path or random.choice(self.paths), random.choice(self._owners).role
-        session.execute(
-            """
-            with placed as (
-                insert into orders (path, role) select %s, %s from generate_series(1, %s) returning *
-            )
-            insert into batchwork.scheduled_jobs (job_name, owner, params, priority)
-            select path, role, jsonb_build_object('order_id', id), %s from placed
-            """,
+        ids = session.column(
+            "insert into orders (path, role) select %s, %s from generate_series(1, %s) returning id",
             path,
             owner,
-            80 if path in PLAIN else 1,
+            BULK.get(path, 1),
+        )
+        if path == "timeout":  # a sequence counts the attempts, since no rollback resets it
+            for id in ids:
+                session.execute(f"create sequence tries_{id}; grant all on tries_{id} to public")
+        session.execute(
+            "insert into batchwork.scheduled_jobs (job_name, owner, params, priority)"
+            " select %s, %s, jsonb_build_object('order_id', id), %s from unnest(%s::bigint[]) id",
+            path,
+            owner,
             int(urgent_path is not None),
+            ids,
         )
 
     @staticmethod
@@ -154,9 +190,10 @@ class Workload:
     def figures(session):
         totals = session.row("""
             select (select count(*) from batchwork.task_log where status <> 'skipped') as runs,
-                (select count(*) from ledger) as records,
+                (select count(*) from effects) as records,
                 (select count(*) from ticks) as due_times,
                 (select count(*) from batchwork.attempt_log where attempt > 1) as repeated_attempts,
+                (select count(*) from batchwork.attempt_log where message like '%timed out%') as timeouts,
                 (select count(*) from batchwork.task_log
                  where message like '%times in a row%') as runs_lost_too_often,
                 (select count(*) from batchwork.task_log
@@ -177,7 +214,7 @@ class Workload:
         self._expect(path.split("/")[0], path, ids)
 
     def _single(self, path, seconds, **columns):
-        self._db.define(path, f"select pg_sleep({seconds}); {post(path)}", **columns)
+        self._db.define(path, post_after(path, seconds), **columns)
         self._expect(path.split("/")[0], path, [1])
 
     def _define_batches(self):
@@ -209,8 +246,46 @@ class Workload:
         self._db.define("python", "once", kind="python")
         self._expect("python", "python", [1])
         self._db.define("quiet", "quiet", kind="python")
-        for path in ("slow", "locked", *PLAIN):
+        for path in "slow", "locked", "sql", "python", "quiet":
             self._offer(path)
+
+    def _define_jobs_with_settings(self):
+        db = self._db
+        self._single("in_line", 0.002, lock_name="line")
+        self._single("retried_sql", 0, **RETRIED)
+        db.define("retried_python", "once", kind="python", **RETRIED)
+        self._expect("retried_python", "python", [1])
+        self._single("condition_met", 0, only_if="select param.order_id > 0")
+        db.define("condition_unmet", post("condition_unmet"), only_if="select param.order_id < 0")
+        self._offer("condition_unmet", "skipped")
+        db.define("defaulted", post("defaulted", "param.following - param.order_id"))
+        following = {
+            "name": "following",
+            "type": "bigint",
+            "default_sql": "select param.order_id + 1",
+        }
+        self._expect("defaulted", "defaulted", [1])
+        # The first attempt writes and then hangs. A fault can make later ones time out too.
+        hang = "select pg_sleep(600) where nextval('tries_' || param.order_id) = 1"
+        db.define(
+            "timeout",
+            f"{post('timeout')}; {hang}",
+            timeout="500 ms",
+            retries=10,
+            retry_wait="10 ms",
+        )
+        self._expect("timeout", "timeout", [1])
+        for path in (
+            "in_line",
+            "retried_sql",
+            "retried_python",
+            "condition_met",
+            "defaulted",
+            "timeout",
+        ):
+            db.insert("process_parameters", path=path, name="order_id", type="bigint")
+            self._offer(path)
+        db.insert("process_parameters", path="defaulted", **following)
 
     def _define_groups(self):
         self._db.define("serial", kind="group")
