@@ -1,120 +1,156 @@
 -- Turns what users write into PL/pgSQL. Nothing here runs it.
 
--- For a statement that PL/pgSQL would read its own way. `param` and `item` values are bound.
-create or replace function batchwork_private.compile_dynamic(statement text) returns text
+-- The value that a SET or RESET leaves statement_timeout with, given the one before. Null is the default.
+create or replace function batchwork_private.timeout_after(piece batchwork_private.statement, earlier text)
+returns text
 language sql immutable set search_path = pg_catalog, pg_temp as $$
-    select format('execute %L%s;',
-        string_agg(case when is_value then '$' || value_no else piece end, '' order by place),
-        ' using ' || string_agg(piece, ', ' order by place) filter (where is_value))
-    from (
-        select atom[1] as piece, atom[2] is not null as is_value, place,
-            count(atom[2]) over (order by place) as value_no
-        from regexp_matches(statement,
-            $re$(e'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|((?:param|item)\s*\.\s*(?:\w+|(?:"[^"]*")+))|\w+|.)$re$, 'gi')
-            with ordinality atoms (atom, place)
-    ) pieces
+    select case
+        when piece.outline = 'reset all' then null
+        when lower(batchwork_private.unquote(piece.tokens[name_at])) is distinct from 'statement_timeout'
+            or words[name_at + 1] not in ('=', 'to') then earlier
+        when words[name_at + 2] <> 'default' then (
+            select string_agg(batchwork_private.unquote(token), '') from unnest(piece.tokens[name_at + 2:]) token)
+    end
+    from string_to_array(piece.words, ' ') words,
+        lateral (values (case when words[2] in ('local', 'session') then 3 else 2 end)) setting (name_at)
 $$;
 
--- The PL/pgSQL inside a DO statement's dollar quotes, or null.
-create or replace function batchwork_private.quoted_block(statement text, outline text) returns text
-language sql immutable set search_path = pg_catalog, pg_temp as $$
-    select block[2] from regexp_match(statement, '^[^$'']*(\$\w*\$)(.*)\1') block
-    where outline ~ '^do (language plpgsql )?''( language plpgsql)?$' and block[2] ~ '^\s*[^\s#]'
-$$;
-
--- Rows that a statement returns are computed and thrown away, as psql's `\o /dev/null` would.
-create or replace function batchwork_private.compile_statement(
-    statement text, outline text, into_at integer
-) returns text
+-- A DO statement's block as code that sees `param` and `item`. Null if it must stay a DO.
+create or replace function batchwork_private.inline_block(
+    piece batchwork_private.statement, guard_commits boolean, out code text, out words text
+)
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
-declare
-    verb text := (regexp_match(outline, '\m(select|values|table|insert|update|delete|merge)\M'))[1];
-    target text[];
-    block record;
 begin
-    if outline ~ '^(select|with) ' and verb = 'select' and into_at is not null then
-        target := regexp_match(substr(statement, into_at),
-            '^into\s+((?:local\s+|global\s+)?(?:temp|temporary|unlogged)\s+)?(?:table\s+)?((?:[\w$.]|"[^"]*")+)(.*)', 'i');
-        return format('create %s table %s as %s %s;',
-            target[1], target[2], left(statement, into_at - 1), target[3]);
-    elsif outline ~ '^select\M' then
-        return format('perform %s;', substr(statement, length('select') + 1));
-    elsif outline ~ '^(\(|(values|table|show|explain)\M)'
-        or outline ~ '^with ' and verb in ('select', 'values', 'table')
-        or outline ~ '^(with|insert|update|delete|merge) .* returning '
-    then
-        return format('declare batchwork_row record; begin for batchwork_row in %s loop end loop; end;',
-            case when outline ~ '\mloop\M' then '(' || statement || ')' else statement end);
-    -- A CALL with OUT arguments (written as null), prepared statements and cursors. Dollar quotes
-    -- would hide from compile_dynamic what is text.
-    elsif outline ~ '^(call |fetch |move |close |declare \S+ (\w+ )*cursor |execute (?!format )\w+( \( \))?$)'
-        and (statement !~* '\m(param|item)\s*\.'
-            or strpos(statement, '$') = 0 and (outline !~ '^call ' or statement ~* '[(,>=]\s*null\M'))
-    then
-        return batchwork_private.compile_dynamic(statement);
-    elsif outline ~ '^do ' then
-        select * into block from batchwork_private.compile_body(batchwork_private.quoted_block(statement, outline));
-        -- Inline, it sees `param` and `item`; but RETURN would leave the whole body.
-        if block.words ~ '\m(param|item) \.' and block.words !~ '\mreturn\M' then
-            return block.code;
-        end if;
-    end if;
-    return statement || ';';
+    select block.code, block.words into code, words
+    from batchwork_private.compile_body(batchwork_private.quoted_block(piece), guard_commits) block
+    where block.words ~ '^(< <|declare|begin) ' and cardinality(block.statements) = 1 and block.statements[1] like 'do %';
 end $$;
 
---   code                 PL/pgSQL statements
---   statements           what to send one by one if the body cannot run in a transaction
---   outside_transaction  true if that is plain from its text; otherwise the server will say so
+--   code                 PL/pgSQL statements, which may stand in a loop: control always reaches their
+--                        end. They set batchwork_row_count, which the program around them declares
+--   statements           the top-level statements, for outside_statements
+--   outside_transaction  true if the text shows that the body cannot run in a transaction
+--   isolation, statement_timeout   what its leading SET statements ask for
+--   procedures           those that it calls, for procedure_commits
+-- With `guard_commits`, what the body calls cannot commit, at the cost of a subtransaction. Code
+-- that runs inside a function or a subtransaction needs no guard.
 create or replace function batchwork_private.compile_body(
-    body text,
+    body text, guard_commits boolean default true,
     out code text, out statements text[], out outside_transaction boolean, out isolation text,
-    out words text
+    out words text, out statement_timeout text, out procedures text[]
 )
 language plpgsql immutable strict set search_path = pg_catalog, pg_temp as $$
 declare
-    outlines text[];
-    compiled text[];
-    quoted_block text;
+    part record;
+    piece batchwork_private.statement;
+    compiled record;
+    level text;
+    piece_code text;
+    unit_codes text[] := array[]::text[];
+    codes text[] := array[]::text[];
+    all_words text[] := array[]::text[];
+    verbs text[] := array[]::text[];
+    is_leading boolean := true;
+    is_block boolean;
+    counts boolean := false;
+    has_plpgsql boolean := false;
+    has_misplaced boolean := false;
+    needs_guard boolean := false;
+    needs_own_transaction boolean := false;
 begin
-    select array_agg(part.statement), array_agg(part.outline), string_agg(part.words, ' ; '),
-        array_agg(batchwork_private.compile_statement(part.statement, part.outline, part.into_at))
-    into statements, outlines, words, compiled
-    from batchwork_private.split_statements(body) part;
+    statements := '{}';
+    procedures := '{}';
+    outside_transaction := false;
+    for part in
+        select *, lead(unit) over (order by ordinality) as next_unit, max(unit) over () as units
+        from batchwork_private.read_statements(body) with ordinality order by ordinality
+    loop
+        piece := part.piece;
+        is_block := coalesce(is_block, part.units = 1 and split_part(piece.words, ' ', 1) in ('<', 'declare', 'begin') and part.nested);
+        is_leading := is_leading and not part.nested and part.verb in ('set', 'reset');
+        has_plpgsql := has_plpgsql or part.is_plpgsql;
+        has_misplaced := has_misplaced or part.misplaced;
+        all_words := all_words || piece.words;
+        verbs := verbs || part.verb;
+        piece_code := piece.statement || ';';
+        counts := false;
+        level := null;
 
-    if cardinality(outlines) = 1 and outlines[1] ~ '^do ' then
-        quoted_block := batchwork_private.quoted_block(statements[1], outlines[1]);
-    end if;
-    if quoted_block is not null then
-        select inner_body.code, inner_body.words into code, words
-        from batchwork_private.compile_body(quoted_block) inner_body;
-        outside_transaction := false;
-    elsif outlines[1] ~ '^(< <|declare\M|begin )'
-        and outlines[1] !~ '^begin (work|transaction|isolation|read|deferrable|not)\M'
-        and outlines[cardinality(outlines)] ~ '\mend( \S+)?$'
-    then
-        code := array_to_string(statements, e';\n') || ';';
-        statements := array[format('do %L', code)];
-        outside_transaction := false;
-    else
-        isolation := (regexp_match(outlines[1],
-            '^set transaction (?:read write (?:, )?)?isolation level (serializable|repeatable read|read committed)'
-            '(?:(?: ,)? (?:read write|(?:not )?deferrable))*$'))[1];
-        code := coalesce(array_to_string(compiled[1 + num_nonnulls(isolation):], e'\n'), '');
-        outside_transaction := exists (
-            select from unnest(outlines) outline
-            where outline ~ '^(begin|start transaction|commit|rollback|abort|vacuum|alter system)\M'
-                and outline !~ '^begin (?!work|transaction|isolation|read|deferrable|not)'
-                and outline !~ '^rollback (\w+ )?to '
-                or outline ~ '^(create|drop|reindex) .*\mconcurrently\M'
-        );
-        -- Savepoints and the other transaction modes need a transaction that is the body's own.
-        if not outside_transaction and exists (
-            select from unnest(outlines[1 + num_nonnulls(isolation):]) outline
-            where outline ~ '^(savepoint|set transaction) '
-        ) then
-            outside_transaction := true;
-            statements := 'begin'::text || statements || 'commit'::text;
+        if is_leading then
+            statement_timeout := batchwork_private.timeout_after(piece, statement_timeout);
+            level := (regexp_match(piece.outline,
+                '^set (?:local |session )?transaction (?:(?:read write|(?:not )?deferrable) (?:, )?)*isolation level '
+                '(serializable|repeatable read|read committed)(?:(?: ,)? (?:read write|(?:not )?deferrable))*$'))[1];
         end if;
+        if level is not null then
+            isolation := level;
+            piece_code := null;
+        elsif is_block or part.verb_at > 1 or part.verb is null or part.is_plpgsql and not part.nested then
+            counts := part.verb = 'perform' and not part.nested and part.next_unit is null;
+            piece_code := piece_code || case when counts then ' get diagnostics batchwork_row_count = row_count;' else '' end;
+        elsif part.verb = 'do' then
+            compiled := batchwork_private.inline_block(piece, guard_commits);
+            if part.units = 1 and not part.nested and compiled.code is not null then
+                piece_code := compiled.code;
+                all_words := array[compiled.words];
+            elsif compiled.words ~ '\m(param|item) \.|json\w* \( (param|item) \)' then
+                piece_code := compiled.code;
+            end if;
+        else
+            compiled := batchwork_private.compile_statement(piece, part.nested, part.next_unit is null);
+            piece_code := compiled.code;
+            counts := compiled.counts;
+        end if;
+        needs_guard := needs_guard or part.verb = 'call' or part.verb = 'do' and piece_code = piece.statement || ';';
+
+        if not part.is_plpgsql then
+            statements := statements || piece.statement;
+            outside_transaction := outside_transaction or batchwork_private.refuses_transaction(piece);
+            needs_own_transaction := needs_own_transaction or level is null and part.verb in ('savepoint', 'set')
+                and piece.outline ~ '^(savepoint|set (local |session )?transaction(_isolation|_read_only|_deferrable)?) ';
+        else
+            unit_codes := unit_codes || case when counts then piece.statement || ';' else piece_code end;
+            if part.next_unit is distinct from part.unit then
+                statements := statements || format('do %L', format(
+                    case when is_block then '%s' else e'begin %s\nend' end, array_to_string(unit_codes, e'\n')));
+                unit_codes := '{}';
+            end if;
+        end if;
+        if part.verb = 'return' then
+            piece_code := array_to_string(piece.tokens[:part.verb_at - 1], '')
+                || ' batchwork_row_count := null; exit batchwork_body;';
+        end if;
+        codes := codes || piece_code;
+    end loop;
+
+    words := nullif(array_to_string(all_words, ' ; '), '');
+    if has_misplaced or is_block and words ~ ' param\M'
+        and not batchwork_private.reads_variable(words, 'param') and not batchwork_private.reads_variable(words, 'item')
+    then
+        -- Apart from the program around it, the server reports the fault, and `param` can be a column.
+        code := case when is_block then statements[1]
+            else format('do %L', format(e'begin %s\n;end', rtrim(body, e'; \t\r\n'))) end || ';';
+    elsif has_plpgsql then
+        code := format(e'found := false; <<batchwork_body>> begin %s\nend;', array_to_string(codes, e'\n'));
+    else
+        code := array_to_string(codes, e'\n');
+    end if;
+    if counts is not true then
+        code := code || ' batchwork_row_count := null;';
+    end if;
+
+    if verbs && '{call,do,commit,rollback}' then
+        compiled := batchwork_private.find_commits(body);
+        procedures := compiled.procedures;
+        outside_transaction := outside_transaction or compiled.commits;
+        if guard_commits and needs_guard and not outside_transaction then
+            code := format(e'begin %s\nexception when sqlstate ''BW000'' then raise; end;', code);
+        end if;
+    end if;
+    -- Savepoints and the other transaction modes need a transaction that is the body's own.
+    if needs_own_transaction and not outside_transaction then
+        outside_transaction := true;
+        statements := 'begin'::text || statements || 'commit'::text;
     end if;
 end $$;
 
@@ -163,8 +199,8 @@ begin
             'pg_catalog.current_setting(''batchwork.params'')::pg_catalog.jsonb) batchwork_p (%s); %s',
             batchwork_private.param_columns(params, param_types), code);
     end if;
-    return format(e'#variable_conflict error\ndeclare %s begin %s\nend', declarations, code);
+    return format(e'#variable_conflict error\ndeclare batchwork_row_count bigint; %s begin %s\nend', declarations, code);
 end $$;
 
-call batchwork_private.expose('compile_statement', 'compile_dynamic', 'quoted_block', 'compile_body',
-    'single_query', 'param_columns', 'compile_program');
+call batchwork_private.expose('timeout_after', 'inline_block', 'compile_body', 'single_query', 'param_columns',
+    'compile_program');

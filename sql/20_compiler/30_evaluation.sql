@@ -10,16 +10,25 @@ begin
         batchwork_private.compile_program(code, params, param_types, declarations));
 end $$;
 
+-- Runs one SQL statement for its effects.
+create or replace function batchwork_private.run_query(query text, params jsonb, param_types jsonb) returns void
+language plpgsql as $$
+begin
+    perform batchwork_private.run_code(
+        (batchwork_private.compile_statement(piece)).code, params, param_types)
+    from batchwork_private.split_statements(query) piece;
+end $$;
+
 -- The value of a one-value query, as JSON that a `type` reads back exactly.
 create or replace function batchwork_private.evaluate(
     query text, field text, type text, params jsonb, param_types jsonb
 ) returns jsonb
 language plpgsql as $$
 begin
-    perform batchwork_private.run_code(
+    perform batchwork_private.run_query(
         pg_catalog.format(
-            'perform pg_catalog.set_config(''batchwork.value'', '
-            'pg_catalog.jsonb_build_array((%s)::%s)::text, true);',
+            'select pg_catalog.set_config(''batchwork.value'', '
+            'pg_catalog.jsonb_build_array((%s)::%s)::text, true)',
             batchwork_private.single_query(query, field), type),
         params, param_types);
     return pg_catalog.current_setting('batchwork.value')::jsonb -> 0;
@@ -52,4 +61,4 @@ create or replace function batchwork_private.parameter_value(value text, type te
 language sql immutable
 return case when lower(type) in ('json', 'jsonb') then value::jsonb else to_jsonb(value) end;
 
-call batchwork_private.expose('run_code', 'evaluate', 'is_true', 'check_values', 'parameter_value');
+call batchwork_private.expose('run_code', 'run_query', 'evaluate', 'is_true', 'check_values', 'parameter_value');

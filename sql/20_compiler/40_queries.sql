@@ -20,8 +20,8 @@ begin
         return wanted;
     end if;
     -- Only PL/pgSQL refuses a name that could mean both a parameter and a column.
-    perform batchwork_private.run_code(
-        pg_catalog.format('perform from (%s) batchwork_row limit 0;', wanted), params, param_types);
+    perform batchwork_private.run_query(
+        pg_catalog.format('select from (%s) batchwork_row limit 0', wanted), params, param_types);
     return pg_catalog.format(
         'select batchwork_row.* from pg_catalog.jsonb_to_record('
         'pg_catalog.current_setting(''batchwork.params'')::pg_catalog.jsonb) param (%s), lateral (%s) batchwork_row',

@@ -29,15 +29,14 @@ return array['found', 'sqlerrm', 'sqlstate'] || array(
     union all
     select name[1] from regexp_matches(words, '(?:\mfor|\mforeach|< <) (\w+)', 'g') name);
 
--- The plain SQL that ends a stretch of a PL/pgSQL block, or null.
-create or replace function batchwork_private.sql_in(stretch text) returns text
-language sql immutable
-return regexp_replace(regexp_replace(
-    substr(stretch, nullif(regexp_instr(stretch,
-        '(?:^|\m(?:begin|then|else|loop)\s+)(insert|update|delete|merge|select|perform|with|call|truncate)\M',
-        1, 1, 0, 'i', 1), 0)),
-    '^perform\M', 'select', 'i'),
-    '(?<!(?:insert|merge)\s+)\minto\s+(strict\s+)?[\w.]+(\s*,\s*[\w.]+)*', '', 'i');
+-- The plain SQL that starts at word `verb_at` of a stretch of a PL/pgSQL block, or null.
+create or replace function batchwork_private.sql_in(stretch batchwork_private.statement, verb_at integer) returns text
+language sql immutable as $$
+    select pg_catalog.regexp_replace(pg_catalog.regexp_replace(command, '^\s*perform\M', 'select', 'i'),
+        '(?<!(?:insert|merge)\s+)\minto\s+(strict\s+)?[\w.]+(\s*,\s*[\w.]+)*', '', 'i')
+    from pg_catalog.array_to_string(stretch.tokens[verb_at:], '') command
+    where command ~* '^\s*(insert|update|delete|merge|select|perform|with|call|truncate)\M'
+$$;
 
 -- Raises if the table or procedure that a statement names is missing or out of reach. For the
 -- statements that EXPLAIN does not take.
@@ -85,30 +84,44 @@ create or replace function batchwork_private.plan_problem(statement text, contex
 language plpgsql as $$
 declare
     known jsonb := (context -> 'params') || (context -> 'types');
-    code text := pg_catalog.format('explain %s into batchwork_plan;', statement);
+    piece batchwork_private.statement := batchwork_private.replace_select_into(batchwork_private.split_statements(statement));
+    queries text[] := array[piece.statement, context ->> 'items'];
+    code text;
     guessed boolean := false;
     name text;
 begin
-    if context ->> 'items' is not null then
-        code := pg_catalog.format(
-            'select * into batchwork_item from (%s) batchwork_row where false; '
-            'declare item record := batchwork_item; begin %s end;', context ->> 'items', code);
+    if batchwork_private.executes_text(piece.outline) then
+        queries[1] := case when piece.outline !~ ' (into|using) ' then 'select ' || pg_catalog.substr(piece.statement, 8) end;
+    elsif not batchwork_private.has_plan(piece.outline) then
+        -- Of a command, only the values that it is given and the objects that it spells out can be checked.
+        queries[1] := (
+            select 'select ' || pg_catalog.string_agg(reference, ', ') from batchwork_private.split_values(piece)
+            where not shadowed and (variable = 'param' or variable = 'item' and queries[2] is not null)
+                and pg_catalog.to_regnamespace(variable) is null and pg_catalog.to_regclass(variable) is null);
+        if queries[1] is null or piece.outline like 'call %' then
+            perform batchwork_private.check_utility(piece.statement);
+        end if;
+    end if;
+    if queries[1] is null then
+        return null;
     end if;
     for name in
-        select used[1] from pg_catalog.regexp_matches(code, '\mparam\s*\.\s*(\w+|"[\w -]+")', 'gi') used
+        select used[1] from pg_catalog.regexp_matches(
+            pg_catalog.array_to_string(queries, ' '), '\mparam\s*\.\s*(\w+|"[\w -]+")', 'gi') used
         where context -> 'open' = 'true' and not known ? (pg_catalog.parse_ident(used[1]))[1]
     loop
-        code := pg_catalog.regexp_replace(code, '\mparam\s*\.\s*' || name || '(?!\w)', '(null)', 'gi');
+        queries := array(
+            select pg_catalog.regexp_replace(query, '\mparam\s*\.\s*' || name || '(?!\w)', '(null)', 'gi')
+            from pg_catalog.unnest(queries) query);
         guessed := true;
     end loop;
-    if statement ~* '^(\(|(select|insert|update|delete|merge|with|values|table)\M)'
-        or statement ~* '^create\s+(\w+\s+)?table\s+[^(]*\mas\M'
-    then
-        perform batchwork_private.run_code(code, context -> 'params', context -> 'types',
-            'batchwork_plan text; batchwork_item record;');
-    else
-        perform batchwork_private.check_utility(statement);
+    code := (batchwork_private.compile_statement(batchwork_private.split_statements('explain ' || queries[1]))).code;
+    if queries[2] is not null then
+        code := pg_catalog.format(
+            'for batchwork_item in %s loop end loop; declare item record := batchwork_item; begin %s end;',
+            batchwork_private.compile_rows(pg_catalog.format('select * from (%s) batchwork_row where false', queries[2])), code);
     end if;
+    perform batchwork_private.run_code(code, context -> 'params', context -> 'types', 'batchwork_item record;');
     return null;
 exception
     when lock_not_available or deadlock_detected then
@@ -117,14 +130,16 @@ exception
         return case
             when sqlstate = '42P07' then null
             when sqlstate in ('42P01', '42703', '42704', '42883', '3F000') and context -> 'made'
-                ?| batchwork_private.words_in(case when sqlstate = '42703' then code else sqlerrm end) then null
+                ?| batchwork_private.words_in(case
+                    when sqlstate = '42703' then pg_catalog.concat_ws(' ', statement, queries[2]) else sqlerrm end) then null
             -- A block has been parsed whole, so these come from cutting the statement out of it.
             when context ? 'variables' and (sqlstate not in ('42P01', '42703', '42883', '42501', '3F000')
                 or context -> 'variables' ?| batchwork_private.words_in(sqlerrm)) then null
             -- And these from the nulls that stand in for values.
             when guessed and sqlstate not in ('42P01', '42703', '42501', '3F000')
                 and (sqlstate <> '42883' or sqlerrm like '%unknown%') then null
-            when sqlstate ~ '^(2[23]|P0)' and sqlstate <> '22P02' and code ~* '\m(param|item)\M' then null
+            when sqlstate ~ '^(2[23]|P0)' and sqlstate <> '22P02'
+                and (queries[2] is not null or queries[1] ~* '\m(param|item)\M') then null
             else sqlerrm
         end;
 end $$;
@@ -138,13 +153,55 @@ exception when others then
     return sqlerrm;
 end $$;
 
+-- A block that starts with a compiler option cannot stand inside another, and is not checked.
+create or replace function batchwork_private.block_syntax_problem(block text) returns text
+language sql as $$
+    select batchwork_private.syntax_problem(pg_catalog.string_agg(statement || ';', e'\n'))
+    from batchwork_private.split_statements(block)
+    having pg_catalog.string_agg(words, ' ') not like '#%'
+$$;
+
+-- A statement is parsed as it is written: EXECUTE would put that off until it runs. Where a value
+-- stands for a name or a number, it is enough that one of those fits.
+create or replace function batchwork_private.command_syntax_problem(piece batchwork_private.statement, outside boolean)
+returns text
+language plpgsql as $$
+declare
+    stand_in text;
+    problem text;
+begin
+    if batchwork_private.executes_text(piece.outline) then
+        return batchwork_private.syntax_problem(piece.statement || ';');
+    end if;
+    foreach stand_in in array case when outside then '{NULL,x,1}'::text[] else '{NULL}'::text[] end loop
+        begin
+            -- The server parses all of a string before it runs the first statement, which then stops it.
+            execute (
+                select 'select batchwork_private.fail(''BW102'', ''parsed''); ' || pg_catalog.string_agg(
+                    pg_catalog.concat(before, case when is_name then coalesce(stand_in, reference) else reference end),
+                    '' order by place)
+                from batchwork_private.split_values(piece));
+        exception
+            when sqlstate 'BW102' then
+                return null;
+            when others then
+                problem := coalesce(problem, sqlerrm);
+        end;
+    end loop;
+    return problem;
+end $$;
+
 -- `form` is 'body' for statements or a block, 'rows' for a query, or else the type of a value.
 create or replace function batchwork_private.sql_problems(source text, form text, context jsonb)
 returns setof text
 language plpgsql as $$
 declare
     body record;
-    piece record;
+    outside boolean;
+    piece batchwork_private.statement;
+    block text;
+    part record;
+    command text;
     problem text;
 begin
     if form <> 'body' then
@@ -153,32 +210,45 @@ begin
             batchwork_private.single_query(source, 'it'), form);
     end if;
     body := batchwork_private.compile_body(source);
-    problem := case when not body.outside_transaction then batchwork_private.syntax_problem(body.code) end;
+    outside := body.outside_transaction or batchwork_private.procedure_commits(body.procedures);
+    problem := case when outside then batchwork_private.outside_problem(source)
+        else batchwork_private.syntax_problem(body.code) end;
     if problem is not null then
         return next problem;
         return;
-    elsif pg_catalog.cardinality(body.statements) = 1 and body.statements[1] ~* '^do\M' then
-        source := body.code;
-        context := context || pg_catalog.jsonb_build_object('variables', batchwork_private.variables_in(body.words));
     end if;
-    for piece in select * from batchwork_private.split_statements(source) loop
-        if piece.outline ~ '^(begin )?set (local |session )?search_path ' then
-            execute pg_catalog.substring(piece.statement, '(?i)\mset\s+(?:\w+\s+)?search_path.*');
-        elsif piece.outline ~ '(^| )set (local |session )?(role|session authorization) [^=]' then
-            return;
-        elsif context ? 'variables' then
-            return query select batchwork_private.plan_problem(cut, context)
-            from batchwork_private.sql_in(piece.statement) cut where cut is not null;
-        elsif piece.outline !~ '^(begin|start|commit|end|rollback|abort|savepoint|release)\M' then
-            problem := case when body.outside_transaction then batchwork_private.syntax_problem(
-                batchwork_private.compile_statement(piece.statement, piece.outline, piece.into_at)) end;
-            return next coalesce(problem, batchwork_private.plan_problem(case
-                when piece.outline ~ '^(select|with) ' and piece.outline !~ '\m(insert|merge) into '
-                    and piece.into_at is not null
-                then pg_catalog.rtrim(batchwork_private.compile_statement(piece.statement, piece.outline, piece.into_at), ';')
-                else piece.statement
-            end, context));
+    for piece in
+        select parts.* from pg_catalog.unnest(body.statements) with ordinality listed (statement, place),
+            batchwork_private.split_statements(listed.statement) parts
+        order by place
+    loop
+        block := batchwork_private.quoted_block(piece);
+        problem := case when block is null then batchwork_private.command_syntax_problem(piece, outside)
+            else batchwork_private.block_syntax_problem(block) end;
+        if problem is not null then
+            return next problem;
+            continue;
         end if;
+        for part in
+            select *, batchwork_private.variables_in(pg_catalog.string_agg((parts.piece).words, ' ; ') over ()) as variables
+            from batchwork_private.read_statements(coalesce(block, piece.statement)) parts
+        loop
+            command := pg_catalog.array_to_string((part.piece).tokens[part.verb_at:], '');
+            if part.verb = 'set' and command ~* '^\s*set\s+(local\s+|session\s+)?search_path\M' then
+                -- Where the path comes from a value, nothing can be said of the names that follow.
+                if (part.piece).words ~ ' (param|item) \. ' then
+                    return;
+                end if;
+                execute command;
+            elsif part.verb = 'set' and (part.piece).outline ~ '\mset (local |session )?(role|session authorization) ' then
+                return;
+            elsif block is null then
+                return next batchwork_private.plan_problem(piece.statement, context);
+            elsif part.verb <> ':=' then
+                return query select batchwork_private.plan_problem(cut, context || pg_catalog.jsonb_build_object('variables', part.variables))
+                from batchwork_private.sql_in(part.piece, part.verb_at) cut where cut is not null;
+            end if;
+        end loop;
     end loop;
 end $$;
 
@@ -202,4 +272,5 @@ exception
 end $$;
 
 call batchwork_private.expose('name_pattern', 'words_in', 'names_made_by', 'variables_in', 'sql_in',
-    'check_utility', 'plan_problem', 'syntax_problem', 'sql_problems', 'harmless_sql_problems');
+    'check_utility', 'plan_problem', 'syntax_problem', 'block_syntax_problem', 'command_syntax_problem',
+    'sql_problems', 'harmless_sql_problems');

@@ -78,9 +78,7 @@ def test_param_and_item_reach_every_statement_whatever_their_names(marked):
     assert notes(marked) == ["12345 item.end"] * 3
 
 
-def test_such_a_body_takes_no_items_and_must_commit_what_it_begins(marked):
-    with pytest.raises(psycopg.Error, match="takes no items or param"):
-        marked.define("p", "vacuum marks", items=series(1))
+def test_a_body_must_commit_what_it_begins(marked):
     marked.define("p", f"begin; {ONE}")
     assert "did not commit" in marked.complete("p").message
     assert marks(marked) == []
@@ -96,12 +94,33 @@ def test_a_failed_body_leaves_nothing_and_names_the_cause(marked):
     assert marks(marked) == []
 
 
-def test_a_name_that_could_be_a_column_is_an_error(db):
-    db.execute("create table item (id int, n int); insert into item values (1, 0), (2, 0)")
-    db.define("p", "update item set n = 1 where id = item.id", items=series(1))
+@pytest.mark.parametrize("rest", ["", "and found is null", "returning 1 as loop"])
+def test_a_name_that_could_be_a_column_is_an_error(db, rest):
+    db.execute(
+        "create table item (id int, n int, found int); insert into item values (1, 0), (2, 0)"
+    )
+    db.define("p", f"update item set n = 1 where id = item.id {rest}", items=series(1))
     run = db.complete("p")
     assert (run.result, "ambiguous" in run.message) == ("error", True)
     assert db.column("select n from item") == [0, 0]
+
+
+def test_every_query_of_a_process_can_read_a_column_named_found(marked):
+    marked.execute(
+        "create table t (id int, found boolean); insert into t values (1, true), (2, false)"
+    )
+    query = "from t where found = param.wanted"
+    marked.define(
+        "p",
+        "insert into marks select item.id from t where found",
+        items=f"select id {query}",
+        only_if=f"select true {query}",
+        validate_first=True,
+    )
+    marked.define("c", f"select id {query}", kind="check")
+    assert marked.complete("p", wanted=False).message is None
+    assert marks(marked) == [2]
+    assert marked.complete("c", wanted=False).message == "1 row failed the check"
 
 
 def test_a_warning_becomes_the_result_and_notices_are_kept(db):
