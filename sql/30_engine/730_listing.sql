@@ -69,7 +69,7 @@ declare
 begin
     perform batchwork_private.begin_listing(batchwork_private.item_columns(query, task));
     perform batchwork_private.run_code(pg_catalog.format($code$
-        for batchwork_record in select row(batchwork_row.*)::text from (%s) batchwork_row loop
+        for batchwork_record in %s loop
             batchwork_records := pg_catalog.array_append(batchwork_records, batchwork_record);
             batchwork_bytes := batchwork_bytes + pg_catalog.octet_length(batchwork_record) + 250;
             if batchwork_bytes > 2000000 then
@@ -79,7 +79,8 @@ begin
             end if;
         end loop;
         perform batchwork_private.add_records(batchwork_records, true);
-        $code$, query), task.params, task.param_types,
+        $code$, batchwork_private.compile_rows(pg_catalog.format(
+            'select row(batchwork_row.*)::text from (%s) batchwork_row', query))), task.params, task.param_types,
         $code$batchwork_record text; batchwork_records text[] := '{}'; batchwork_bytes bigint := 0;$code$);
     return '{}'::jsonb;
 end $$;

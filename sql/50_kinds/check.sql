@@ -8,7 +8,7 @@ declare
     failed bigint;
 begin
     perform batchwork_private.run_code(pg_catalog.format($code$
-        for batchwork_item in select pg_catalog.to_jsonb(batchwork_row.*) from (%s) batchwork_row loop
+        for batchwork_item in %s loop
             batchwork_count := batchwork_count + 1;
             batchwork_rejects := batchwork_rejects || pg_catalog.jsonb_build_object(
                 'position', batchwork_count, 'item', batchwork_item,
@@ -20,7 +20,9 @@ begin
         end loop;
         perform batchwork_private.store_rejects(pg_catalog.to_jsonb(batchwork_rejects)),
             pg_catalog.set_config('batchwork.value', batchwork_count::text, true);
-        $code$, batchwork_private.single_query((task.process).body, 'body')),
+        $code$, batchwork_private.compile_rows(pg_catalog.format(
+            'select pg_catalog.to_jsonb(batchwork_row.*) from (%s) batchwork_row',
+            batchwork_private.single_query((task.process).body, 'body')))),
         task.params, task.param_types,
         $code$batchwork_item jsonb; batchwork_rejects jsonb[] := '{}'; batchwork_count bigint := 0;$code$);
     failed := pg_catalog.current_setting('batchwork.value')::bigint;

@@ -11,8 +11,8 @@ language plpgsql set datestyle = 'ISO' set extra_float_digits = 3 as $$
 declare
     query text := batchwork_private.single_query((task.process).items, 'items');
 begin
-    perform batchwork_private.run_code(pg_catalog.format(
-        'create temp table batchwork_records as select row(batchwork_row.*)::text as record from (%s) batchwork_row;',
+    perform batchwork_private.run_query(pg_catalog.format(
+        'create temp table batchwork_records as select row(batchwork_row.*)::text as record from (%s) batchwork_row',
         query), task.params, task.param_types);
     return batchwork_private.item_columns(query, task);
 end $$;
