@@ -27,12 +27,7 @@ begin
     end if;
     select kinds.executor into executor from batchwork_private.kinds where name = process.kind;
     select * into body
-    from batchwork_private.compile_body(case when process.kind = 'sql' then process.body end);
-    if body.outside_transaction and (process.items is not null or body.words ~ '\mparam \.') then
-        perform batchwork_private.fail('BW002', format(
-            'process "%s": its body cannot run in a transaction, so it takes no items or param',
-            process.path), 'Batchwork commits for you: leave out BEGIN and COMMIT.');
-    end if;
+    from batchwork_private.compile_body(case when process.kind = 'sql' then process.body end, process.items is null);
 
     select coalesce(jsonb_object_agg(name, type), '{}'),
         coalesce(jsonb_object_agg(name, batchwork_private.parameter_value(default_value, type))
