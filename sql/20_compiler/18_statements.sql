@@ -3,7 +3,7 @@
 -- Whether PL/pgSQL would take a column for one of its variables.
 create or replace function batchwork_private.names_variable(words text) returns boolean
 language sql immutable
-return words ~ '(?<!\.) (found|batchwork_\w+)(?! \.)( |$)';
+return words ~ '((?<!\.) found|(?<![.)]) batchwork_\w+)(?! \.)( |$)';
 
 -- An EXECUTE clause, which hides a statement from PL/pgSQL. `param` and `item` values are bound.
 create or replace function batchwork_private.compile_dynamic(piece batchwork_private.statement) returns text
@@ -35,7 +35,7 @@ language sql immutable set search_path = pg_catalog, pg_temp as $$
     where shadowed and not is_name and reference like '%.%' and reference not like '%*'
 $$;
 
--- A query as it must stand between FOR ... IN and LOOP.
+-- A query as it must stand between FOR ... IN and LOOP, where `found` may name a column.
 create or replace function batchwork_private.compile_rows(query text) returns text
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 begin
@@ -94,8 +94,8 @@ begin
         code := piece.statement || ';';
         return;
     elsif loops then
-        code := format('declare batchwork_row record; begin batchwork_row_count := 0; for batchwork_row in %s loop '
-            'batchwork_row_count := batchwork_row_count + 1; end loop; end;', piece.statement);
+        code := format('declare batchwork_unused record; begin batchwork_row_count := 0; for batchwork_unused in %s '
+            'loop batchwork_row_count := batchwork_row_count + 1; end loop; end;', piece.statement);
     else
         if verb in ('analyze', 'analyse', 'cluster', 'drop', 'lock', 'refresh', 'reindex', 'truncate') then
             code := batchwork_private.compile_naming(piece);

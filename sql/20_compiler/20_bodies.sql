@@ -66,7 +66,8 @@ begin
         from batchwork_private.read_statements(body) with ordinality order by ordinality
     loop
         piece := part.piece;
-        is_block := coalesce(is_block, part.units = 1 and split_part(piece.words, ' ', 1) in ('<', 'declare', 'begin') and part.nested);
+        is_block := coalesce(is_block,
+            part.units = 1 and part.nested and split_part(piece.words, ' ', 1) in ('<', 'declare', 'begin'));
         is_leading := is_leading and not part.nested and part.verb in ('set', 'reset');
         has_plpgsql := has_plpgsql or part.is_plpgsql;
         has_misplaced := has_misplaced or part.misplaced;
@@ -93,6 +94,7 @@ begin
             if part.units = 1 and not part.nested and compiled.code is not null then
                 piece_code := compiled.code;
                 all_words := array[compiled.words];
+            -- Inline, it sees `param` and `item`.
             elsif compiled.words ~ '\m(param|item) \.|json\w* \( (param|item) \)' then
                 piece_code := compiled.code;
             end if;

@@ -91,7 +91,8 @@ begin
         return pg_catalog.format('do %L', pg_catalog.format(
             e'#variable_conflict error\ndeclare batchwork_row_count bigint; %s begin %s %s\nend',
             pg_catalog.string_agg(variable || ' record;', ' '),
-            pg_catalog.string_agg(variable || ' := batchwork_row from (' || (sources ->> variable) || ') batchwork_row;', ' '),
+            pg_catalog.string_agg(
+                pg_catalog.format('select * into %s from (%s) batchwork_row;', variable, sources ->> variable), ' '),
             code))
         from pg_catalog.unnest(variables) variable;
     end if;
