@@ -113,7 +113,8 @@ begin
                 name_at := name_at + 2;
             end loop;
             procedures := procedures || case words[name_at]
-                when '"' then batchwork_private.unquote((part.piece).tokens[name_at]) else words[name_at] end::name::text;
+                when '"' then batchwork_private.unquote((part.piece).tokens[name_at]) else words[name_at]
+            end::name::text;
         elsif part.verb = 'do' then
             select * into block from batchwork_private.find_commits(batchwork_private.quoted_block(part.piece, part.verb_at));
             -- The other languages commit by calling a function.

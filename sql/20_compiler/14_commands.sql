@@ -33,7 +33,9 @@ declare
     name_at integer;
     last integer;
 begin
-    if piece.words not like '% into %' or split_part(batchwork_private.main_clause(piece.outline), ' ', 1) not in ('select', '(') then
+    if piece.words not like '% into %'
+        or split_part(batchwork_private.main_clause(piece.outline), ' ', 1) not in ('select', '(')
+    then
         return piece;
     end if;
     into_at := nullif(regexp_instr(piece.words, '(?<! \.| as|[()] insert|[()] merge) into '), 0);
@@ -67,7 +69,9 @@ begin
             '|alter (system|database \S+ (set |with )?tablespace|table .* detach partition .* concurrently'
             '|subscription \S+ (refresh|(set|add|drop) publication))\M)')
             or verb = 'reindex' and piece.words ~ '[(,] concurrently (?!false|off|0)';
-    elsif batchwork_private.executes_text(piece.outline) and piece.words ~ '^execute ((pg_catalog \. )?(format |concat )?\( )*''' then
+    elsif batchwork_private.executes_text(piece.outline)
+        and piece.words ~ '^execute ((pg_catalog \. )?(format |concat )?\( )*'''
+    then
         -- Judged by its literals, with a name in place of whatever is computed.
         return exists (
             select from batchwork_private.split_statements((

@@ -40,7 +40,8 @@ begin
         is_name := coalesce(word_no < values_from, true);
         last := case
             -- Before a bracket it is the schema of a function.
-            when words[word_no + 1] = '.' then case when is_name or words[word_no + 3] is distinct from '(' then word_no + 2 end
+            when words[word_no + 1] = '.'
+                then case when is_name or words[word_no + 3] is distinct from '(' then word_no + 2 end
             when words[1] = 'call' and words[word_no + 1] not in ('(', '=') and words[word_no + 1 : word_no + 2] <> '{:,=}'
                 or words[word_no - 2] in ('to_json', 'to_jsonb', 'row_to_json') and words[word_no + 1] = ')' then word_no
         end;

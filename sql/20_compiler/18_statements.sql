@@ -101,7 +101,8 @@ begin
             code := batchwork_private.compile_naming(piece);
             is_dynamic := is_dynamic and code is null;
         end if;
-        code := coalesce(code, case when performs then 'perform ' || substr(piece.statement, 7) else piece.statement end || ';')
+        code := coalesce(code,
+                case when performs then 'perform ' || substr(piece.statement, 7) else piece.statement end || ';')
             || case when counts and counted then count_rows else '' end;
     end if;
     if is_dynamic or is_unclear then

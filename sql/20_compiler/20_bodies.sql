@@ -88,7 +88,8 @@ begin
             piece_code := null;
         elsif is_block or part.verb_at > 1 or part.verb is null or part.is_plpgsql and not part.nested then
             counts := part.verb = 'perform' and not part.nested and part.next_unit is null;
-            piece_code := piece_code || case when counts then ' get diagnostics batchwork_row_count = row_count;' else '' end;
+            piece_code := piece_code
+                || case when counts then ' get diagnostics batchwork_row_count = row_count;' else '' end;
         elsif part.verb = 'do' then
             compiled := batchwork_private.inline_block(piece, guard_commits);
             if part.units = 1 and not part.nested and compiled.code is not null then

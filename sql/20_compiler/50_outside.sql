@@ -81,7 +81,8 @@ begin
         where variable = any(variables) and not is_name
             and (shadowed or reference = variable or reference like '%*' and before ~* 'json\w*\s*\(\s*$')
     ) or batchwork_private.has_plan(piece.outline) and exists (
-        select from pg_catalog.unnest(variables) variable where piece.words ~ ('[(,=] ' || variable || '( [),:]|$)')
+        select from pg_catalog.unnest(variables) variable
+        where piece.words ~ ('[(,=] ' || variable || '( [),:]|$)')
     ) then
         code := case when piece.outline like 'call %' then piece.statement || ';'
             else (batchwork_private.compile_statement(piece)).code end;

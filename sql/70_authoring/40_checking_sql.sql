@@ -84,14 +84,16 @@ create or replace function batchwork_private.plan_problem(statement text, contex
 language plpgsql as $$
 declare
     known jsonb := (context -> 'params') || (context -> 'types');
-    piece batchwork_private.statement := batchwork_private.replace_select_into(batchwork_private.split_statements(statement));
+    piece batchwork_private.statement :=
+        batchwork_private.replace_select_into(batchwork_private.split_statements(statement));
     queries text[] := array[piece.statement, context ->> 'items'];
     code text;
     guessed boolean := false;
     name text;
 begin
     if batchwork_private.executes_text(piece.outline) then
-        queries[1] := case when piece.outline !~ ' (into|using) ' then 'select ' || pg_catalog.substr(piece.statement, 8) end;
+        queries[1] := case when piece.outline !~ ' (into|using) '
+            then 'select ' || pg_catalog.substr(piece.statement, 8) end;
     elsif not batchwork_private.has_plan(piece.outline) then
         -- Of a command, only the values that it is given and the objects that it spells out can be checked.
         queries[1] := (
@@ -119,7 +121,8 @@ begin
     if queries[2] is not null then
         code := pg_catalog.format(
             'for batchwork_item in %s loop end loop; declare item record := batchwork_item; begin %s end;',
-            batchwork_private.compile_rows(pg_catalog.format('select * from (%s) batchwork_row where false', queries[2])), code);
+            batchwork_private.compile_rows(pg_catalog.format('select * from (%s) batchwork_row where false', queries[2])),
+            code);
     end if;
     perform batchwork_private.run_code(code, context -> 'params', context -> 'types', 'batchwork_item record;');
     return null;
@@ -245,7 +248,8 @@ begin
             elsif block is null then
                 return next batchwork_private.plan_problem(piece.statement, context);
             elsif part.verb <> ':=' then
-                return query select batchwork_private.plan_problem(cut, context || pg_catalog.jsonb_build_object('variables', part.variables))
+                return query select batchwork_private.plan_problem(
+                    cut, context || pg_catalog.jsonb_build_object('variables', part.variables))
                 from batchwork_private.sql_in(part.piece, part.verb_at) cut where cut is not null;
             end if;
         end loop;
