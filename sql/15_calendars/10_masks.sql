@@ -11,6 +11,11 @@ create or replace function batchwork_private.first_bit(mask bigint, low integer)
 language sql immutable parallel safe
 return low - 1 + nullif(bit_count(((mask >> low) # ((mask >> low) - 1))::bit(64)), 64)::integer;
 
+-- The highest set bit, or null.
+create or replace function batchwork_private.last_bit(mask bigint) returns integer
+language sql immutable parallel safe
+return 64 - nullif(position(b'1' in mask::bit(64)), 0);
+
 create or replace function batchwork_private.count_bits(mask bigint) returns integer
 language sql immutable parallel safe
 return bit_count(mask::bit(64))::integer;

@@ -1,5 +1,6 @@
 -- Which days a compiled rule matches. A rule is a JSON object; an absent key restricts nothing.
 --
+--   repeat             The text that it was compiled from
 --   zone, anchor       The time zone, and the instant before which nothing fires
 --   elapsed            True if it follows elapsed time, false if it keeps times of day
 --   since, until       The bounds of its occurrences, before a holiday moves any
@@ -127,7 +128,7 @@ begin
         if rule ? 'last_working_day' then
             working := batchwork_private.working_days(calendar, month);
             if working <> 0 then
-                by_date := by_date | (1::bigint << (64 - position(b'1' in working::bit(64))));
+                by_date := by_date | (1::bigint << batchwork_private.last_bit(working));
             end if;
         end if;
     end if;

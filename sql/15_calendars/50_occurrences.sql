@@ -78,6 +78,18 @@ begin
         batchwork_private.nth_bit((rule -> 'seconds')::bigint, below % seconds));
 end $$;
 
+-- The first day of the BYSETPOS set that holds `day`.
+create or replace function batchwork_private.period_start(rule jsonb, day date) returns date
+language sql immutable parallel safe
+return case rule ->> 'period'
+    when 'week' then batchwork_private.weekday_on_or_before(day, (rule -> 'week_start')::integer)
+    else date_trunc(rule ->> 'period', day::timestamp)::date
+end;
+
+create or replace function batchwork_private.period_end(rule jsonb, start date) returns date
+language sql stable parallel safe
+return (start + ('1 ' || (rule ->> 'period'))::interval)::date - 1;
+
 -- The first wall time at or after `wall` that BYSETPOS picks from the set of first_day..last_day.
 create or replace function batchwork_private.pick_position(
     rule jsonb, wall timestamp, first_day date, last_day date, calendar text, skip boolean
@@ -88,7 +100,7 @@ declare
     mask bigint;
     days date[] := array[]::date[];
     per_day integer := batchwork_private.times_per_day(rule);
-    place integer;
+    ordinal integer;
     candidate timestamp;
     picked timestamp;
 begin
@@ -102,11 +114,11 @@ begin
         month := (month + interval '1 month')::date;
     end loop;
     for i in 0 .. jsonb_array_length(rule -> 'positions') - 1 loop
-        place := (rule -> 'positions' -> i)::integer;
-        place := case when place > 0 then place - 1 else cardinality(days) * per_day + place end;
-        if place >= 0 and days[place / per_day + 1] >= wall::date then
-            candidate := days[place / per_day + 1]
-                + batchwork_private.nth_time(rule, place % per_day);
+        ordinal := (rule -> 'positions' -> i)::integer;
+        ordinal := case when ordinal > 0 then ordinal - 1 else cardinality(days) * per_day + ordinal end;
+        if ordinal >= 0 and days[ordinal / per_day + 1] >= wall::date then
+            candidate := days[ordinal / per_day + 1]
+                + batchwork_private.nth_time(rule, ordinal % per_day);
             picked := least(picked, case when candidate >= wall then candidate end);
         end if;
     end loop;
@@ -158,13 +170,8 @@ begin
         day := batchwork_private.next_day(rule, day, last_day, calendar, skip);
         exit when day is null;
         if rule ? 'positions' then
-            set_start := case rule ->> 'period'
-                when 'day' then day
-                when 'week' then
-                    batchwork_private.weekday_on_or_before(day, (rule -> 'week_start')::integer)
-                else date_trunc(rule ->> 'period', day::timestamp)::date
-            end;
-            set_end := (set_start + ('1 ' || (rule ->> 'period'))::interval)::date - 1;
+            set_start := batchwork_private.period_start(rule, day);
+            set_end := batchwork_private.period_end(rule, set_start);
             match := batchwork_private.pick_position(
                 rule, wall, set_start, set_end, calendar, skip);
             day := set_end;

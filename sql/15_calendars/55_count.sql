@@ -97,13 +97,16 @@ create or replace function batchwork_private.resolve_count(
 language plpgsql stable as $$
 declare
     skip boolean := calendar is not null and on_holiday = 'skip';
+    whole jsonb;
 begin
     if not rule ? 'count' then
         return rule;
     end if;
-    return rule - 'count' || jsonb_build_object('until', case
+    -- COUNT runs from the anchor, also in a rule that split_rule has narrowed.
+    whole := rule - 'until' || jsonb_build_object('since', rule -> 'anchor');
+    return rule - 'count' || jsonb_build_object('until', least((rule ->> 'until')::timestamptz, case
         when rule ?| '{second_grid,positions}'
-            then batchwork_private.count_by_occurrences(rule, last_day, calendar, skip)
-        else batchwork_private.count_by_months(rule, last_day, calendar, skip)
-    end);
+            then batchwork_private.count_by_occurrences(whole, last_day, calendar, skip)
+        else batchwork_private.count_by_months(whole, last_day, calendar, skip)
+    end));
 end $$;

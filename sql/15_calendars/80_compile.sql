@@ -56,8 +56,21 @@ begin
     perform batchwork_private.refuse_rule(repeat, 'it never fires: ' || cause);
 end $$;
 
+create or replace function batchwork_private.require_working_day(
+    rule jsonb, calendar text, on_holiday text
+) returns void
+language plpgsql stable as $$
+begin
+    if calendar is not null
+        and batchwork_private.next_time(rule, (rule ->> 'anchor')::timestamptz, calendar, on_holiday) is null
+    then
+        perform batchwork_private.refuse_rule(
+            rule ->> 'repeat', format('it never fires on a working day of calendar "%s"', calendar));
+    end if;
+end $$;
+
 -- Raises BW004 for a rule that is malformed or never fires. `time_zone` has passed
--- check_time_zone. The result is for next_time and last_time of this release: do not store it.
+-- check_time_zone. The result's form can change with each release.
 create or replace function batchwork_private.compile_rule(
     repeat text, anchor timestamptz, time_zone text
 ) returns jsonb
@@ -82,6 +95,8 @@ begin
     }'::jsonb ->> words, words);
 
     if words like '%=%' then
+        -- An RRULE has whole seconds, so a fraction would put its start after its first time.
+        anchor := date_trunc('second', anchor, 'UTC');
         rule := batchwork_private.read_rrule(repeat, words, anchor, time_zone);
     elsif words like '%*%' or words ~ '^[0-9,/-]+ +[0-9,/-]+( |$)'
         -- Five words or more, unless they are numbers with units.
@@ -96,7 +111,7 @@ begin
         rule := batchwork_private.read_interval(repeat, words)
             || jsonb_build_object('since', anchor);
     end if;
-    rule := rule || jsonb_build_object('anchor', anchor, 'zone', time_zone);
+    rule := rule || jsonb_build_object('repeat', repeat, 'anchor', anchor, 'zone', time_zone);
 
     -- An interval always fires, and so does a cron rule that names no day of the month.
     if words like '%=%' or rule ? 'month_days' then

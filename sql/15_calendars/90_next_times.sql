@@ -5,7 +5,7 @@ create or replace function batchwork_private.list_times(
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     rule jsonb;
-    firing timestamptz := start;
+    firing timestamptz;
 begin
     if num_nulls(repeat, start, time_zone, n) > 0 then
         perform batchwork_private.fail('BW004', 'repeat, start, time_zone and n must not be null');
@@ -22,12 +22,8 @@ begin
     end if;
     rule := batchwork_private.compile_rule(
         repeat, start, batchwork_private.check_time_zone(time_zone));
-    if calendar is not null
-        and batchwork_private.next_time(rule, start, calendar, on_holiday) is null
-    then
-        perform batchwork_private.refuse_rule(
-            repeat, format('it never fires on a working day of calendar "%s"', calendar));
-    end if;
+    perform batchwork_private.require_working_day(rule, calendar, on_holiday);
+    firing := (rule ->> 'anchor')::timestamptz;
     rule := batchwork_private.resolve_count(rule, date '9999-12-31', calendar, on_holiday);
 
     for i in 1 .. n loop

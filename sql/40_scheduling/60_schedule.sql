@@ -1,5 +1,18 @@
 -- The one-line form: a process and its job under one name.
 
+-- Whether two texts spell one rule, as "daily" and "1 day" do.
+create or replace function batchwork_private.is_same_rule(one text, other text, anchor timestamptz)
+returns boolean
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return batchwork_private.compile_rule(one, anchor, 'UTC') - 'repeat'
+        = batchwork_private.compile_rule(other, anchor, 'UTC') - 'repeat';
+exception when sqlstate 'BW004' then
+    return one = other;
+end $$;
+
+call batchwork_private.expose('is_same_rule');
+
 create or replace function batchwork.schedule(
     name text, repeat text, sql text,
     time_zone text default null, owner text default null, enabled boolean default true,
@@ -43,7 +56,8 @@ begin
     on conflict (owner, name) do update
     set (job_name, repeat, time_zone, enabled, on_missed) = (
             excluded.job_name, excluded.repeat, excluded.time_zone, excluded.enabled, excluded.on_missed),
-        fired_at = case when job.repeat = excluded.repeat then job.fired_at else excluded.fired_at end
+        fired_at = case when batchwork_private.is_same_rule(job.repeat, excluded.repeat, job.fired_at)
+            then job.fired_at else excluded.fired_at end
     returning id into job_id;
     return job_id;
 end $$;

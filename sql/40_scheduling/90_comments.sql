@@ -1,7 +1,7 @@
 comment on table batchwork.scheduled_jobs is 'A process, when to run it, and its parameters.';
 comment on column batchwork.scheduled_jobs.job_name is 'The path of the process to run.';
 comment on column batchwork.scheduled_jobs.fired_at is
-    'When it is first due, and the anchor of repeat. Default: now. Changing it arms the job again.';
+    'When it is first due, and the anchor of repeat. Default: now. Changing it makes a one-off job fire again.';
 comment on column batchwork.scheduled_jobs.params is 'A JSON object; also shown as job_parameters.';
 comment on column batchwork.scheduled_jobs.priority is 'Higher first, then oldest first.';
 comment on column batchwork.scheduled_jobs.name is 'Optional; unique per owner.';

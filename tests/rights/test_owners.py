@@ -106,7 +106,7 @@ def test_a_dropped_roles_jobs_stop_with_a_reason(db, alice):
     alice.connection.close()
     db.superuser().execute(f"drop role {alice.role}")
     assert db.complete("p").result == "success"
-    stopped = db.row("select * from batchwork.task_log where result = 'error'")
+    stopped = db.row("select * from batchwork.task_log where status = 'skipped'")
     assert (alice.role in stopped.message, "no longer exists" in stopped.message) == (True, True)
     assert db.rows("table batchwork.upcoming") == []
 
