@@ -84,7 +84,7 @@ declare
     today date := wall::date;
     first_day date := today;
     last_day date := today;
-    passed tstzmultirange := '{}';
+    passed tstzmultirange := tstzmultirange();
 begin
     if instant is null then
         return passed;

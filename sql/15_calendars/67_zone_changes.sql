@@ -8,7 +8,7 @@ create or replace function batchwork_private.wall_shift(
 ) returns interval
 language plpgsql stable as $$
 declare
-    bounds constant text[] := '{count,since,until}';
+    bounds constant text[] := array['count', 'since', 'until'];
     old_zone text := old_rule ->> 'zone';
     new_zone text := new_rule ->> 'zone';
     anchor timestamptz := (old_rule ->> 'anchor')::timestamptz;
@@ -59,7 +59,7 @@ create or replace function batchwork_private.occurrences_among(
 language plpgsql stable as $$
 declare
     occurrence timestamptz := lower(instants) - interval '1 microsecond';
-    listed tstzmultirange := '{}';
+    listed tstzmultirange := tstzmultirange();
 begin
     for i in 1 .. 200 loop
         occurrence := batchwork_private.next_occurrence(rule, occurrence + interval '1 microsecond',

@@ -97,17 +97,21 @@ end $$;
 create or replace function batchwork_private.delete_states() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    if tg_op = 'TRUNCATE' then
-        delete from batchwork_private.schedule_states;
-    else
-        delete from batchwork_private.schedule_states
-        where job_id = any(array(select id from deleted where repeat is not null or calendar is not null));
-    end if;
+    delete from batchwork_private.schedule_states
+    where job_id = any(array(select id from deleted where repeat is not null or calendar is not null));
     return null;
 end $$;
 
 create or replace trigger delete_states after delete on batchwork.scheduled_jobs
 referencing old table as deleted
 for each statement execute function batchwork_private.delete_states();
+
+create or replace function batchwork_private.delete_all_states() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    delete from batchwork_private.schedule_states;
+    return null;
+end $$;
+
 create or replace trigger delete_all_states after truncate on batchwork.scheduled_jobs
-for each statement execute function batchwork_private.delete_states();
+for each statement execute function batchwork_private.delete_all_states();

@@ -91,7 +91,7 @@ create or replace function batchwork_private.replan(
 )
 language plpgsql as $$
 declare
-    bounds constant text[] := '{repeat,anchor,zone,since,until,count}';
+    bounds constant text[] := array['repeat', 'anchor', 'zone', 'since', 'until', 'count'];
     rule jsonb := batchwork_private.compile_rule(job.repeat, job.fired_at, job.time_zone);
     anchor timestamptz := (rule ->> 'anchor')::timestamptz;
     -- Null if the job was not running, and so is owed nothing.
@@ -114,6 +114,8 @@ begin
         end if;
     elsif before.repeat is null and before.last_due_at is not null then
         state.early := batchwork_private.only_instant(before.fired_at);
+    elsif batchwork_private.move_direction(before.calendar, before.on_holiday) = 0 and before.last_due_at is not null then
+        state.passed := state.passed + batchwork_private.instants_between(null, before.last_due_at);
     end if;
 
     state := batchwork_private.follow_zone(state, rule, job.calendar, moment);

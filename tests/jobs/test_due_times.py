@@ -185,6 +185,17 @@ def test_a_weekend_that_leaves_a_job_no_day_stops_it_until_it_is_changed_back(db
     assert (troubles(db), next_at(db)) == ([], at("03-06 02:00"))
 
 
+@pytest.mark.parametrize(
+    "change", ["calendar = 'office', on_holiday = 'next'", "time_zone = 'America/New_York'"]
+)
+def test_a_job_that_has_ended_does_not_repeat_its_last_firing(db, change):
+    add_holiday(db, "03-10")
+    add_job(db, TENTH, until=at("03-20"))
+    drain_at(db, "03-10 02:00")
+    edit(db, change)
+    assert next_at(db) is None
+
+
 def test_a_holiday_on_a_day_that_has_fired_does_not_fire_it_again(db):
     add_job(db, TENTH, calendar="office", on_holiday="next")
     drain_at(db, "03-10 02:00")
@@ -349,9 +360,8 @@ def test_whatever_is_edited_an_occurrence_fires_once_or_is_logged(db, seed):
     assert troubles(db) == []
 
 
-@pytest.mark.parametrize("seed", [1])
-def test_edits_that_change_nothing_leave_a_job_the_times_of_next_times(db, seed):
-    rng = random.Random(seed)
+def test_edits_that_change_nothing_leave_a_job_the_times_of_next_times(db):
+    rng = random.Random(1)
     rules = ["30 2 * * *", "0 9,18 * * sat,sun", "5 hours", "31 hours", "FREQ=DAILY;COUNT=9"]
     rules += ["15 */7 * * *", "0 9,18 1,LW * *", "FREQ=WEEKLY;BYDAY=MO,TU,FR,SA;BYSETPOS=1,2,-1"]
     now = at("03-18 13:00")
