@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from batchwork.database import Connection
-    from batchwork.runtime.attempt import Attempt
+    from batchwork.session.attempt import Attempt
 
 Record = dict[str, Any]
 
@@ -42,7 +42,9 @@ class Context:
     @property
     def db(self) -> Connection:
         """A connection as the run's owner, inside the transaction that records the outcome."""
-        return self._attempt.session.db
+        db = self._attempt.session.db
+        db.use()
+        return db
 
     @property
     def run_id(self) -> int:

@@ -28,6 +28,12 @@ def run_script(script: str, connection: sqlalchemy.Connection | None = None) -> 
     (connection or op.get_bind()).exec_driver_sql(script, execution_options={"no_parameters": True})
 
 
+def drop_logic() -> None:
+    """For a revision that changes what the installed views and functions depend on."""
+    run_script((schema.ROOT / "sql/00_base/00_drop_logic.sql").read_text(encoding="utf-8"))
+    run_script("update batchwork_private.installation set digest = ''")
+
+
 def prepare(connection: sqlalchemy.Connection) -> None:
     """Takes the install lock and makes the schema that holds Alembic's version table."""
     if (connection.dialect.server_version_info or (0,)) < (OLDEST_SERVER,):

@@ -44,11 +44,11 @@ def as_json(value: Any) -> str:
 
 def _value(task: Task, match: re.Match[str]) -> Any:
     if secret := match["secret"]:
-        if secret.lower() not in task.tools.secrets:
+        if secret.lower() not in task.resources.secrets:
             raise BatchworkError(
                 f'this runner has no secret "{secret}": set BATCHWORK_SECRET_{secret.upper()}'
             )
-        return task.tools.secrets[secret.lower()]
+        return task.resources.secrets[secret.lower()]
     known = {"run_id": task.run_id, **dict.fromkeys(task.param_types), **task.params}
     if match["param"] not in known:
         raise BatchworkError(f'{match[0]} needs a value for parameter "{match["param"]}"')

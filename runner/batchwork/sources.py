@@ -13,8 +13,8 @@ from psycopg.types.string import TextLoader
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from batchwork.errors import BatchworkError
+from batchwork.jsontext import to_json
 from batchwork.placeholders import as_json
-from batchwork.runtime.wire import to_json
 from batchwork.task import Task
 
 ROWS_PER_BLOCK = 5000
@@ -32,7 +32,7 @@ def query_source(task: Task) -> Iterator[tuple[list[str], Iterator[Sequence[Any]
     """The column names and blocks of rows of the step's body. Nothing is committed there."""
     name = task.options["source"]
     try:
-        engine = _engine(name, task.tools.sources[name.lower()])
+        engine = _engine(name, task.resources.sources[name.lower()])
         query, values = _bind(task, is_sqlite=engine.name == "sqlite")
         with engine.connect() as source:
             if isinstance(driver := source.connection.driver_connection, psycopg.Connection):
@@ -44,7 +44,7 @@ def query_source(task: Task) -> Iterator[tuple[list[str], Iterator[Sequence[Any]
             with source.execute(sqlalchemy.text(query), values) as result:
                 yield list(result.keys()), result.partitions(ROWS_PER_BLOCK)
     except (SQLAlchemyError, ImportError) as error:
-        reason = task.tools.hide_secrets(str(getattr(error, "orig", error)))
+        reason = task.resources.hide_secrets(str(getattr(error, "orig", error)))
         raise BatchworkError(f'source "{name}": {" ".join(reason.split())}') from None
 
 

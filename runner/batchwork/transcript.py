@@ -1,6 +1,6 @@
 """What a program or a server said, for the attempt's log."""
 
-from batchwork.tools import Tools
+from batchwork.resources import Resources
 
 KEPT_AT_EACH_END = 32 * 1024
 LONGEST_REMARK = 300
@@ -9,11 +9,11 @@ LONGEST_REMARK = 300
 class Transcript:
     """Keeps the start and the end of any amount of output."""
 
-    def __init__(self, tools: Tools, *other_secrets: str) -> None:
-        self._tools = tools
+    def __init__(self, resources: Resources, *other_secrets: str) -> None:
+        self._resources = resources
         self._other_secrets = other_secrets
         # A cut may leave part of a secret, which would not be recognized. So more is cut away.
-        self._margin = 4096 + 12 * max(map(len, tools.secrets.values()), default=0)
+        self._margin = 4096 + 12 * max(map(len, resources.secrets.values()), default=0)
         self._head = bytearray()
         self._tail = bytearray()
         self.size = 0
@@ -37,4 +37,4 @@ class Transcript:
         return self.text().strip().rpartition("\n")[2][-LONGEST_REMARK:]
 
     def _decode(self, data: bytearray) -> str:
-        return self._tools.hide_secrets(data.decode(errors="replace"), *self._other_secrets)
+        return self._resources.hide_secrets(data.decode(errors="replace"), *self._other_secrets)

@@ -75,21 +75,25 @@ begin
     );
 end $$;
 
--- Why a role may not run a process, or null if it may.
-create or replace function batchwork_private.refusal(who oid, path text, editors integer[])
+create or replace function batchwork_private.approval_problem(who oid, path text, editors integer[])
 returns text
 language plpgsql stable as $$
 declare
     editor text := batchwork_private.untrusted_editor(editors, who);
 begin
+    return case when editor is not null then format(
+        'permission denied: "%s" was edited by "%s", so it runs as "%s" only after an '
+        'administrator calls batchwork.approve(%L)', path, editor, pg_get_userbyid(who), path) end;
+end $$;
+
+create or replace function batchwork_private.refusal(who oid, path text, editors integer[])
+returns text
+language plpgsql stable as $$
+begin
     if not batchwork_private.role_may(who, 'run', path) then
         return format('permission denied: role "%s" may not run "%s"', pg_get_userbyid(who), path);
-    elsif editor is not null then
-        return format(
-            'permission denied: "%s" was edited by "%s", so it runs as "%s" only after an '
-            'administrator calls batchwork.approve(%L)', path, editor, pg_get_userbyid(who), path);
     end if;
-    return null;
+    return batchwork_private.approval_problem(who, path, editors);
 end $$;
 
 create or replace function batchwork_private.is_admin(who batchwork_private.caller) returns boolean

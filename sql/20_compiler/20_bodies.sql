@@ -189,21 +189,37 @@ begin
     );
 end $$;
 
--- A whole PL/pgSQL program around `code`. Values reach it through a setting, never as text.
+create or replace function batchwork_private.reads_param(code text) returns boolean
+language sql immutable
+return code ~* '\mparam"?\s*\.|[(,=]\s*param\s*[),;]';
+
+-- `code` as a block in which it sees `param`. Values reach it through a setting, never as text.
+create or replace function batchwork_private.with_params(code text, columns text) returns text
+language sql stable
+return case when batchwork_private.reads_param(code) then format(
+    e'declare param record; begin select * into param from pg_catalog.jsonb_to_record('
+    'pg_catalog.current_setting(''batchwork.params'')::pg_catalog.jsonb) batchwork_p (%s); %s\nend;', columns, code)
+    else code end;
+
+-- A whole PL/pgSQL program around `code`.
 create or replace function batchwork_private.compile_program(
     code text, params jsonb, param_types jsonb, declarations text default ''
 ) returns text
-language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
-    if code ~* '\mparam"?\s*\.|[(,=]\s*param\s*[),;]' then
-        declarations := 'param record; ' || declarations;
-        code := format(
-            'select * into param from pg_catalog.jsonb_to_record('
-            'pg_catalog.current_setting(''batchwork.params'')::pg_catalog.jsonb) batchwork_p (%s); %s',
-            batchwork_private.param_columns(params, param_types), code);
-    end if;
-    return format(e'#variable_conflict error\ndeclare batchwork_row_count bigint; %s begin %s\nend', declarations, code);
+    return format(e'#variable_conflict error\ndeclare batchwork_row_count bigint; %s begin %s\nend', declarations,
+        batchwork_private.with_params(code,
+            case when batchwork_private.reads_param(code) then batchwork_private.param_columns(params, param_types) end));
 end $$;
 
+-- Code that leaves the value of a one-value query in the setting batchwork.value, in a JSON array.
+create or replace function batchwork_private.compile_value(query text, type text) returns text
+language sql stable strict set search_path = pg_catalog, pg_temp as $$
+    select (batchwork_private.compile_statement(piece)).code
+    from batchwork_private.split_statements(format(
+        'select pg_catalog.set_config(''batchwork.value'', pg_catalog.jsonb_build_array((%s)::%s)::text, true)',
+        query, type)) piece
+$$;
+
 call batchwork_private.expose('timeout_after', 'inline_block', 'compile_body', 'single_query', 'param_columns',
-    'compile_program');
+    'reads_param', 'with_params', 'compile_program', 'compile_value');

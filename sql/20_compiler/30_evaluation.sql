@@ -19,18 +19,11 @@ begin
     from batchwork_private.split_statements(query) piece;
 end $$;
 
--- The value of a one-value query, as JSON that a `type` reads back exactly.
-create or replace function batchwork_private.evaluate(
-    query text, field text, type text, params jsonb, param_types jsonb
-) returns jsonb
+-- The value that code from compile_value gives, as JSON that its type reads back exactly.
+create or replace function batchwork_private.evaluate(code text, params jsonb, param_types jsonb) returns jsonb
 language plpgsql as $$
 begin
-    perform batchwork_private.run_query(
-        pg_catalog.format(
-            'select pg_catalog.set_config(''batchwork.value'', '
-            'pg_catalog.jsonb_build_array((%s)::%s)::text, true)',
-            batchwork_private.single_query(query, field), type),
-        params, param_types);
+    perform batchwork_private.run_code(code, params, param_types);
     return pg_catalog.current_setting('batchwork.value')::jsonb -> 0;
 end $$;
 
@@ -38,19 +31,18 @@ create or replace function batchwork_private.is_true(
     query text, field text, params jsonb, param_types jsonb
 ) returns boolean
 language sql as $$
-    select batchwork_private.evaluate(query, field, 'boolean', params, param_types) = 'true'
+    select batchwork_private.evaluate(
+        batchwork_private.compile_value(batchwork_private.single_query(query, field), 'boolean'), params, param_types) = 'true'
 $$;
 
--- Raises an error that names the parameter if one of `candidates` is no `type`.
-create or replace function batchwork_private.check_values(name text, type text, candidates jsonb[])
+-- Raises an error that names the parameter if, in one of these sets of parameters, it is no `type`.
+create or replace function batchwork_private.check_values(name text, type text, given jsonb[])
 returns void
 language plpgsql as $$
 begin
     execute pg_catalog.format(
-        'select pg_catalog.count(typed.value) from pg_catalog.unnest($1) candidate, '
-        'pg_catalog.jsonb_to_record(pg_catalog.jsonb_build_object(''value'', candidate)) '
-        'typed (value %s)', type)
-    using candidates;
+        'select pg_catalog.count(*) from pg_catalog.jsonb_to_recordset($1) typed (%I %s)', name, type)
+    using (select pg_catalog.jsonb_agg(params) from pg_catalog.unnest(given) params where params ? name);
 exception when data_exception or integrity_constraint_violation or syntax_error_or_access_rule_violation then
     perform batchwork_private.fail('BW003',
         pg_catalog.format('parameter "%s" must be of type %s: %s', name, type, sqlerrm));

@@ -2,10 +2,9 @@
 create type batchwork_private.task as (
     run_id bigint,
     step_no integer,
-    action text,
     process batchwork.processes,
-    code text,
-    outside_transaction boolean,
+    source text,  -- its body, or its undo
+    code text,  -- that as PL/pgSQL, if it is SQL and runs in a transaction
     params jsonb,
     param_types jsonb
 );

@@ -11,6 +11,11 @@ create or replace function batchwork_private.is_within(path text, top text) retu
 language sql immutable
 return batchwork_private.branch(path) collate "C" ^@ batchwork_private.branch(top);
 
+create or replace function batchwork_private.replace_prefix(path text, old_top text, new_top text) returns text
+language sql immutable
+return case when batchwork_private.is_within(path, old_top)
+    then new_top || substr(path, length(old_top) + 1) else path end;
+
 -- '0' is the character after '/'.
 create or replace function batchwork_private.subtree(top text) returns setof batchwork.processes
 language sql stable as $$

@@ -136,7 +136,8 @@ begin
     end if;
     if new.default_value is not null then
         perform batchwork_private.check_values(
-            new.name, new.type, array[batchwork_private.parameter_value(new.default_value, new.type)]);
+            new.name, new.type, array[
+                pg_catalog.jsonb_build_object(new.name, batchwork_private.parameter_value(new.default_value, new.type))]);
     end if;
     perform batchwork_private.single_query(new.default_sql, 'default_sql');
     return new;

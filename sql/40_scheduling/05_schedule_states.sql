@@ -5,7 +5,7 @@ create type batchwork_private.firing as (
     job batchwork.scheduled_jobs,
     due_at timestamptz,
     skipped_because text,
-    waits boolean
+    cause text  -- of the skip, unless the firing was simply missed
 );
 
 create or replace function batchwork_private.state_of(of_job bigint) returns batchwork_private.schedule_states
@@ -83,7 +83,7 @@ create or replace function batchwork_private.stop_firing(
 language plpgsql immutable as $$
 begin
     job.time_zone := 'UTC';
-    return (job, due_at, 'the job has stopped: ' || problem, false)::batchwork_private.firing;
+    return (job, due_at, 'the job has stopped: ' || problem, null)::batchwork_private.firing;
 end $$;
 
 -- Logs a skipped run outside a tick. Pruning relies on no run being due after it was made.
@@ -91,7 +91,7 @@ create or replace function batchwork_private.log_skipped(firing batchwork_privat
 language plpgsql as $$
 begin
     firing.due_at := least(firing.due_at, batchwork_private.clock());
-    perform batchwork_private.create_runs(array[firing], 'scheduled');
+    perform batchwork_private.log_firings(array[firing]);
 end $$;
 
 create or replace function batchwork_private.delete_states() returns trigger

@@ -83,7 +83,7 @@ begin
     if lost is not null then
         perform batchwork_private.log_skipped((job, lost,
             format('an edit of the job or its calendar left no time for the firing of %s', lost),
-            false)::batchwork_private.firing);
+            null)::batchwork_private.firing);
     end if;
 end $$;
 

@@ -25,7 +25,7 @@ end $$;
 
 -- Raises unless the owner may run the process. Returns what the caller must still check, since a
 -- definer may not cast to a user's type; or null if no parameter is declared:
---   closed  whether unknown names are refused     types  [{name, type}]
+--   closed  whether unknown names are refused     types  for each name, those that it must fit
 --   required  the names that nothing but the job can give a value
 create or replace function batchwork_private.admit(
     who batchwork_private.caller, target text, owner text, is_new_owner boolean
@@ -34,9 +34,12 @@ language plpgsql as $$
 declare
     me oid := batchwork_private.role_oid(who);
     owner_oid oid := batchwork_private.role_oid(owner);
-    process record;
+    process batchwork.processes;
+    compiled batchwork_private.compiled;
     refusal text;
-    may_cast boolean;
+    may_cast boolean := true;
+    below integer[];
+    passed text[] := array[]::text[];
 begin
     -- Before anything else, so that a stranger cannot learn which paths exist.
     if batchwork_private.role_may(me, 'run', target) is not true then
@@ -47,8 +50,7 @@ begin
     if is_new_owner or not batchwork_private.role_is_admin(me) then
         owner_oid := batchwork_private.admit_owner(me, owner);
     end if;
-    select id, kind, editors, exists (select from batchwork.process_parameters where path = target) as declares
-    into process from batchwork.processes where path = target for key share;
+    select * into process from batchwork.processes where path = target for key share;
     if not found then
         perform batchwork_private.fail('BW001', format('process "%s" does not exist', target),
             'batchwork.menu lists what you may run.');
@@ -56,39 +58,46 @@ begin
         perform batchwork_private.fail('BW002', format('"%s" is a category, which cannot run', target),
             'Run one of the groups or processes in it.');
     end if;
+    select * into compiled from batchwork_private.compiled where process_id = process.id;
 
-    if owner_oid <> me or process.editors <> '{}' then
-        refusal := batchwork_private.refusal(owner_oid, target, process.editors);
+    if owner_oid <> me or process.editors <> '{}' or compiled.inherits_from <> '{}' then
+        refusal := batchwork_private.run_refusal(owner_oid, process);
+        may_cast := batchwork_private.run_refusal(me, process) is null;
     end if;
-    may_cast := batchwork_private.untrusted_editor(process.editors, me) is null;
     if refusal is null and process.kind in ('group', 'call') then
-        select min(batchwork_private.refusal(owner_oid, path, editors))
-                filter (where batchwork_private.untrusted_editor(editors, owner_oid) is not null),
-            bool_and(batchwork_private.untrusted_editor(editors, me) is null) is not false
+        select min(batchwork_private.approval_problem(owner_oid, path, editors)),
+            may_cast and bool_and(batchwork_private.untrusted_editor(editors, me) is null) is not false
         into refusal, may_cast
-        from batchwork_private.reach(process.id) where editors <> '{}';
+        from batchwork.processes where editors <> '{}' and id = any(array(
+            select unnest(node.id || own.inherits_from)
+            from batchwork_private.reach(process.id) node join batchwork_private.compiled own on own.process_id = node.id));
     end if;
     if refusal is not null then
         perform batchwork_private.fail('42501', refusal);
     end if;
-    if not process.declares and process.kind not in ('group', 'call') then
+    if compiled.param_types = '{}' and process.kind not in ('group', 'call') then
         return null;
+    elsif process.kind in ('group', 'call') then
+        below := array(select id from batchwork_private.reach(process.id));
+        passed := array(
+            select jsonb_object_keys(nullif(options -> 'params', 'null')) from batchwork.processes
+            where id = any(below) and kind = 'call');
     end if;
     return (
-        with below as (
-            select path, kind, options from batchwork_private.reach(process.id)
-        ), declared as (
-            select parameter.* from below join batchwork.process_parameters parameter using (path)
+        with declared as (
+            select name, type, name = any(own.required_params) as is_required,
+                own.param_defaults ? name or own.default_queries @> jsonb_build_array(jsonb_build_object('name', name))
+                    as has_default
+            from batchwork_private.compiled own, jsonb_each_text(own.param_types) parameter (name, type)
+            where own.process_id = any(coalesce(below, array[process.id]))
         )
-        select jsonb_build_object('closed', process.declares,
-            'types', jsonb_agg(distinct
-                jsonb_build_object('name', name, 'type', case when may_cast then type else 'jsonb' end)),
-            'required', array(
-                select name from declared where required
-                except select name from declared where num_nonnulls(default_value, default_sql) > 0
-                except select name from below, jsonb_object_keys(nullif(options -> 'params', 'null')) name
-                where kind = 'call'))
-        from declared
+        select jsonb_build_object('closed', compiled.declares, 'types', jsonb_object_agg(name, types),
+            'required', array_agg(name) filter (where is_required))
+        from (
+            select name, case when may_cast then jsonb_agg(distinct type) else '[]' end as types,
+                bool_or(is_required) and not bool_or(has_default) and name <> all(passed) as is_required
+            from declared group by name
+        ) merged
         having count(*) > 0
     );
 end $$;
@@ -106,28 +115,26 @@ end $$;
 
 create or replace function batchwork_private.check_params(path text, declared jsonb, given jsonb[])
 returns void
-language plpgsql as $$
+language plpgsql set plan_cache_mode = force_generic_plan as $$
 declare
-    parameter record;
+    names text[] := array(select pg_catalog.jsonb_object_keys(declared -> 'types'));
+    name text;
+    types jsonb;
 begin
-    perform batchwork_private.fail('BW003',
-        pg_catalog.format('process "%s" has no parameter "%s"', path, name),
-        (select 'Its parameters are: ' || pg_catalog.string_agg(distinct known ->> 'name', ', ')
-         from pg_catalog.jsonb_array_elements(declared -> 'types') known))
-    from (
-        select distinct name from pg_catalog.unnest(given) params, pg_catalog.jsonb_object_keys(params) name
-    ) used
-    where declared -> 'closed' = 'true' and not declared -> 'types'
-        @> pg_catalog.jsonb_build_array(pg_catalog.jsonb_build_object('name', name));
-
-    for parameter in
-        select known.name, known.type, pg_catalog.array_agg(params -> known.name) as candidates
-        from pg_catalog.jsonb_to_recordset(declared -> 'types') known (name text, type text),
-            pg_catalog.unnest(given) params
-        where params ? known.name
-        group by known.name, known.type
-    loop
-        perform batchwork_private.check_values(parameter.name, parameter.type, parameter.candidates);
+    if declared -> 'closed' = 'true' then
+        select pg_catalog.jsonb_object_keys(params - names) into name
+        from pg_catalog.unnest(given) params where params - names <> '{}' limit 1;
+        if found then
+            perform batchwork_private.fail('BW003', pg_catalog.format('process "%s" has no parameter "%s"', path, name),
+                'Its parameters are: ' || pg_catalog.string_agg(known, ', ' order by known))
+            from pg_catalog.unnest(names) known;
+        end if;
+    end if;
+    foreach name in array names loop
+        types := declared -> 'types' -> name;
+        for number in 0 .. pg_catalog.jsonb_array_length(types) - 1 loop
+            perform batchwork_private.check_values(name, types ->> number, given);
+        end loop;
     end loop;
 end $$;
 
@@ -142,13 +149,12 @@ begin
         return null;
     end if;
     for admitted in
-        select job_name, owner, batchwork_private.admit_job(current_user, job_name, owner, true) as declared
-        from (select distinct job_name, owner from inserted) wanted
+        select job_name, batchwork_private.admit_job(current_user, job_name, owner, true) as declared,
+            pg_catalog.array_agg(params) as given
+        from inserted group by job_name, owner
     loop
         if admitted.declared is not null then
-            perform batchwork_private.check_params(admitted.job_name, admitted.declared, array(
-                select params from inserted
-                where job_name = admitted.job_name and owner = admitted.owner));
+            perform batchwork_private.check_params(admitted.job_name, admitted.declared, admitted.given);
         end if;
     end loop;
     return null;

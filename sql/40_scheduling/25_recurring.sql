@@ -25,7 +25,7 @@ begin
         job.last_due_at := first_due;
         job.next_at := batchwork_private.next_due_time(job, state, first_due + interval '1 microsecond');
         exit when job.on_missed <> 'all' or cardinality(firings) = cap;
-        firings := firings || (job, first_due, null, false)::batchwork_private.firing;
+        firings := firings || (job, first_due, null, null)::batchwork_private.firing;
         if (job.next_at <= moment) is not true then
             return;
         end if;
@@ -45,13 +45,13 @@ begin
     end if;
     if dropped is not null then
         firings := firings || (job, first_due, format('missed the firings from %s to %s: %s',
-            first_due, job.last_due_at, dropped), false)::batchwork_private.firing;
+            first_due, job.last_due_at, dropped), null)::batchwork_private.firing;
         return;
     elsif first_due < job.last_due_at then
         firings := firings || (job, first_due, format('missed the firings from %s until %s, which runs',
-            first_due, job.last_due_at), false)::batchwork_private.firing;
+            first_due, job.last_due_at), null)::batchwork_private.firing;
     end if;
-    firings := firings || (job, job.last_due_at, null, false)::batchwork_private.firing;
+    firings := firings || (job, job.last_due_at, null, null)::batchwork_private.firing;
 end $$;
 
 -- Records the occurrences that these firings stand for, in case an edit of the calendar moves them.

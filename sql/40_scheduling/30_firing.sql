@@ -1,80 +1,61 @@
 -- Turns due times into runs.
 
--- Returns the last run's id.
-create or replace function batchwork_private.create_runs(
-    firings batchwork_private.firing[], requested text
-) returns bigint
+create or replace function batchwork_private.run_of(job batchwork.scheduled_jobs, due_at timestamptz)
+returns batchwork_private.new_run
+language sql immutable
+return (job.id, job.job_name, job.owner, due_at, job.priority, job.time_zone, job.params,
+    case when job.repeat is not null then job.on_overlap end, job.alert_after)::batchwork_private.new_run;
+
+-- A firing that is skipped leaves a run that says why.
+create or replace function batchwork_private.log_firings(firings batchwork_private.firing[]) returns void
 language plpgsql as $$
 declare
-    moment timestamptz := batchwork_private.clock();
-    last_run_id bigint;
-    dropped bigint[];
+    run_ids bigint[] := batchwork_private.create_runs(
+        array(select batchwork_private.run_of(job, due_at) from unnest(firings)), 'scheduled');
 begin
-    with created as (
-        insert into batchwork_private.steps (
-            run_id, owner_id, job_id, due_at, process_id, path, root, kind, needs, request_type, priority,
-            time_zone, params, on_overlap, alert_at, status, finished_at, ready_at, wake_at, message)
-        select nextval('batchwork_private.run_ids'), role.id, (job).id, firing.due_at, process.id,
-            (job).job_name, compiled.root, process.kind, coalesce(compiled.needs, '*'), requested,
-            (job).priority, (job).time_zone, (job).params,
-            case when (job).repeat is not null then (job).on_overlap end,
-            case when skipped_because is null then firing.due_at + (job).alert_after end,
-            case when skipped_because is null then 'pending' else 'skipped' end,
-            case when skipped_because is not null then moment end,
-            case when skipped_because is null and not waits then firing.due_at end,
-            case when skipped_because is null and waits then 'infinity'::timestamptz end,
-            coalesce(skipped_because,
-                case when waits then 'waiting for the previous run of this job to end' end)
-        from unnest(firings) firing
-        join batchwork_private.roles role on role.name = (job).owner
-        left join batchwork.processes process on process.path = (job).job_name
-        left join batchwork_private.compiled on compiled.process_id = process.id
-        returning run_id, status
-    )
-    select max(run_id), array_agg(run_id) filter (where status = 'skipped') into last_run_id, dropped
-    from created;
-    if dropped is not null then
-        perform batchwork_private.announce_dropped(dropped);
-    end if;
-    if last_run_id is not null then
-        perform batchwork_private.wake('batchwork_work');
-    end if;
-    return last_run_id;
+    perform batchwork_private.end_steps(array(
+        select batchwork_private.ending_of(run_ids[ordinality], 0, 'skipped', null, skipped_because, coalesce(cause, 'missed'))
+        from unnest(firings) with ordinality where skipped_because is not null));
 end $$;
 
--- Applies on_overlap to one job's firings.
+-- Drops the firings that on_overlap has no room for. Those that it keeps wait at the job's lock.
 create or replace function batchwork_private.avoid_overlap(
     job batchwork.scheduled_jobs, firings batchwork_private.firing[]
 ) returns batchwork_private.firing[]
 language plpgsql as $$
 declare
-    unfinished integer;
-    newest bigint;
+    room integer := case
+        -- Whoever asks for all missed times wants none dropped while the job catches up.
+        when job.on_missed = 'all' and (job.on_overlap = 'wait' or cardinality(firings) > 1) then 2000
+        when job.on_overlap = 'wait' then 2
+        else 1
+    end;
+    unfinished record;
     firing batchwork_private.firing;
     kept batchwork_private.firing[] := array[]::batchwork_private.firing[];
-    reason constant text := 'skipped the firings from %s to %s: the previous run had not ended';
+    reason text;
 begin
     if job.on_overlap = 'allow' then
         return firings;
     end if;
-    select count(*), max(run_id) into unfinished, newest from batchwork_private.steps
+    select count(*) as runs, min(run_id) as oldest, max(run_id) as newest into unfinished from batchwork_private.steps
     where job_id = job.id and on_overlap is not null and finished_at is null;
     foreach firing in array firings loop
-        if firing.skipped_because is not null then
-            null;
-        elsif unfinished < (case
-            -- Whoever asks for all missed times wants none dropped while the job catches up.
-            when job.on_missed = 'all' and (job.on_overlap = 'wait' or cardinality(firings) > 1) then 2000
-            when job.on_overlap = 'wait' then 2
-            else 1
-        end) then
-            firing.waits := unfinished > 0;
-            unfinished := unfinished + 1;
-        else
-            update batchwork_private.steps
-            set message = format(reason, due_at, firing.due_at), finished_at = batchwork_private.clock()
-            where job_id = job.id and on_overlap is not null and status = 'skipped'
-                and run_id > newest and message like 'skipped the firings%';
+        if firing.skipped_because is null and unfinished.runs < room then
+            unfinished.runs := unfinished.runs + 1;
+        elsif firing.skipped_because is null then
+            select case when attempts = 0 and not exists (select from batchwork_private.held_locks where key = lock_key)
+                then 'no worker' else 'overlap' end
+            into firing.cause from batchwork_private.step_at(unfinished.oldest, 0);
+            reason := 'skipped the firings from %s to %s: ' || case firing.cause
+                when 'overlap' then 'the previous run had not ended' else 'no worker was free for the one before' end;
+            -- One row stands for a whole stretch.
+            perform batchwork_private.reword_run(run_id, format(reason, due_at, firing.due_at))
+            from (
+                select run_id, due_at, cause from batchwork_private.steps
+                where job_id = job.id and on_overlap is not null and status = 'skipped' and run_id > unfinished.newest
+                order by run_id desc limit 1
+            ) last_skip where cause <> 'missed';
             continue when found;
             firing.skipped_because := format(reason, firing.due_at, firing.due_at);
         end if;
@@ -83,95 +64,73 @@ begin
     return kept;
 end $$;
 
-create or replace function batchwork_private.fire_one_offs(locked tid[]) returns void
+-- The slice is small so that workers can start soon. True if there may be more.
+create or replace function batchwork_private.fire_recurring_jobs(moment timestamptz) returns boolean
 language plpgsql as $$
 declare
-    firings batchwork_private.firing[];
+    slice constant integer := 50;
+    until timestamptz := clock_timestamp() + interval '100 ms';
+    job batchwork.scheduled_jobs;
+    fired integer := 0;
+    firings batchwork_private.firing[] := array[]::batchwork_private.firing[];
 begin
-    with fired as (
-        update batchwork.scheduled_jobs job set next_at = null, last_due_at = next_at
-        where ctid = any(locked)
-        returning id, last_due_at, (job, last_due_at, null, false)::batchwork_private.firing as firing
-    )
-    select array_agg(firing order by last_due_at, id) into firings from fired;
-    if firings is not null then
-        perform batchwork_private.create_runs(firings, 'scheduled');
+    for job in
+        select * from batchwork.scheduled_jobs where next_at <= moment and repeat is not null
+        order by next_at limit slice
+        for no key update skip locked
+    loop
+        firings := firings || batchwork_private.avoid_overlap(job, batchwork_private.fire_recurring(job, moment));
+        fired := fired + 1;
+        exit when clock_timestamp() > until;
+    end loop;
+    if cardinality(firings) > 0 then
+        perform batchwork_private.log_firings(firings);
     end if;
+    return fired = slice or clock_timestamp() > until;
 end $$;
 
--- Ordinary jobs (one-off, of priority 0) that are due, oldest first. Workers fire these straight
--- into their claims when they can, which saves each run a row version.
-create or replace view batchwork_private.ordinary_due_jobs as
-select ctid as row_id, job_name, owner, next_at from batchwork.scheduled_jobs
-where next_at is not null and priority = 0 and repeat is null
-order by next_at;
+-- The processes that have a one-off job to fire, by one index probe each.
+create or replace view batchwork_private.processes_with_jobs as
+with recursive next (job_name) as (
+    select min(job_name) from batchwork.scheduled_jobs where next_at is not null and repeat is null
+    union all
+    select (
+        select min(job_name) from batchwork.scheduled_jobs
+        where next_at is not null and repeat is null and job_name > next.job_name)
+    from next where job_name is not null
+)
+select job_name from next where job_name is not null;
 
--- Fires a slice of what is due, small enough to let workers start soon. Returns how soon to call
--- again, or null if nothing is left.
-create or replace function batchwork_private.fire_due_jobs(moment timestamptz) returns interval
+-- Fires the oldest slice. If more is due, each process's most urgent jobs fire too, so that a backlog
+-- holds up neither another queue nor a higher priority. True if there may be more.
+create or replace function batchwork_private.fire_one_off_jobs(moment timestamptz) returns boolean
 language plpgsql as $$
 declare
     slice constant integer := 1000;
-    recurring_slice constant integer := 40;
-    one_offs tid[] := array[]::tid[];
-    job batchwork.scheduled_jobs;
-    due record;
-    recurring integer := 0;
-    firings batchwork_private.firing[] := array[]::batchwork_private.firing[];
-    workers_keep_up boolean;
+    due tid[] := array(
+        select ctid from batchwork.scheduled_jobs where next_at <= moment and repeat is null
+        order by next_at limit slice
+        for no key update skip locked);
+    has_backlog boolean := cardinality(due) = slice;
+    paths text[];
+    runs batchwork_private.new_run[];
 begin
-    for due in
-        select ctid as row_id, special from batchwork.scheduled_jobs special
-        where next_at <= moment and (priority <> 0 or repeat is not null) order by next_at limit slice
-        for no key update skip locked
-    loop
-        job := due.special;
-        if job.repeat is null then
-            one_offs := one_offs || due.row_id;
-        else
-            firings := firings || batchwork_private.avoid_overlap(job, batchwork_private.fire_recurring(job, moment));
-            recurring := recurring + 1;
-            exit when recurring = recurring_slice;
-        end if;
-    end loop;
-    if recurring > 0 then
-        perform batchwork_private.create_runs(firings, 'scheduled');
+    if due = '{}' then
+        return false;
+    elsif has_backlog then
+        paths := array(table batchwork_private.processes_with_jobs);
+        due := due || array(
+            select row_id from unnest(paths) path, lateral (
+                select ctid as row_id from batchwork.scheduled_jobs
+                where job_name = path collate "C" and next_at <= moment and repeat is null
+                order by job_name, priority desc, next_at limit greatest(1, slice / 10 / cardinality(paths))
+                for no key update skip locked) urgent);
     end if;
-
-    select exists (
-        select from batchwork.processes process
-        join batchwork_private.compiled on compiled.process_id = process.id
-        join batchwork_private.workers on batchwork_private.can_serve(serves, compiled.needs)
-        where process.path = oldest.job_name and compiled.plain and compiled.param_types = '{}'
-            and cardinality(run_ids) >= 16 and revoked is null)
-    into workers_keep_up
-    from (select job_name from batchwork_private.ordinary_due_jobs where next_at <= moment limit 1) oldest;
-    if not workers_keep_up then
-        one_offs := one_offs || array(
-            select row_id from batchwork_private.ordinary_due_jobs where next_at <= moment limit slice
-            for no key update skip locked);
-    end if;
-    if cardinality(one_offs) > 0 then
-        perform batchwork_private.fire_one_offs(one_offs);
-    end if;
-    return case
-        when recurring = recurring_slice or recurring + cardinality(one_offs) >= slice then interval '0'
-        when workers_keep_up then interval '100 ms'
-    end;
-end $$;
-
--- Lets a job's waiting run start once those before it have ended.
-create or replace function batchwork_private.release_next_run(of_job bigint) returns void
-language plpgsql as $$
-declare
-    step batchwork_private.steps;
-begin
-    select * into step from batchwork_private.steps
-    where step_no = 0 and wake_at = 'infinity' and run_id = (
-        select min(run_id) from batchwork_private.steps
-        where job_id = of_job and on_overlap is not null and finished_at is null)
-    for no key update skip locked;
-    if found then
-        perform batchwork_private.make_ready(step, null);
-    end if;
+    with fired as (
+        update batchwork.scheduled_jobs job set next_at = null, last_due_at = next_at where ctid = any(due)
+        returning id, last_due_at, batchwork_private.run_of(job, last_due_at) as run
+    )
+    select array_agg(run order by last_due_at, id) into runs from fired;
+    perform batchwork_private.create_runs(runs, 'scheduled');
+    return has_backlog;
 end $$;

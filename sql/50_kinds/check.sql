@@ -32,7 +32,7 @@ begin
     return pg_catalog.jsonb_build_object(
         coalesce((task.process).options ->> 'severity', 'error'),
         pg_catalog.format('%s %s failed the check', failed, case failed when 1 then 'row' else 'rows' end),
-        'sqlstate', '23514', 'items_failed', failed);
+        'sqlstate', '23514');
 end $$;
 
 call batchwork_private.expose('execute_check');

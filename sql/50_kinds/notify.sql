@@ -1,7 +1,7 @@
 select batchwork_private.define_kind('notify', 'Sends its body to notify_to.', 'database',
     body => 'the text to send', options => '{"subject": {"type": "string"}}');
 
--- announce_end queues the message, as it does every other.
+-- announce_ends queues the message, as it does every other.
 create or replace function batchwork_private.execute_notify(task batchwork_private.task) returns jsonb
 language sql as $$
     select case

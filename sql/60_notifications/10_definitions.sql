@@ -10,9 +10,6 @@ end $$;
 create or replace trigger check_report before insert or update of query on batchwork.reports
 for each row execute function batchwork_private.check_report();
 
-create or replace trigger recompile after insert or update or delete on batchwork.process_reports
-for each row execute function batchwork_private.recompile();
-
 do $$
 declare
     kept record;

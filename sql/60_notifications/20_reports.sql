@@ -1,48 +1,18 @@
--- A process's reports are rendered by extra steps of its run, with negative numbers. Workers claim
--- them like any other, but they have no process and no parent, and so change no result.
-
-create or replace function batchwork_private.start_report(step batchwork_private.steps) returns void
-language sql as $$
-    update batchwork_private.steps
-    set status = 'running', action = 'execute', attempts = attempts + 1
-    where run_id = step.run_id and step_no = step.step_no
-$$;
+-- A process's reports are rendered by extra steps of its run, which workers claim like any other.
 
 create or replace function batchwork_private.order_reports(
     step batchwork_private.steps, process batchwork.processes
 ) returns void
-language plpgsql as $$
-declare
-    moment timestamptz := batchwork_private.clock();
-begin
+language sql as $$
+    insert into batchwork_private.kept_reports (run_id, step_no, about_no, name, format, attach)
+    select step.run_id, batchwork_private.add_report_step(step), step.step_no, report.name, report.format, link.attach
+    from batchwork.process_reports link
+    join batchwork.reports report on report.name = link.report
     -- Its parameters' types could hold the code of an editor whom the owner does not trust.
-    if not exists (select from batchwork.process_reports where path = process.path)
-        or not exists (
-            select from batchwork_private.live_roles role
-            where role.id = step.owner_id
-                and batchwork_private.refusal(role.oid, process.path, process.editors) is null)
-    then
-        return;
-    end if;
-    with ordered as (
-        insert into batchwork_private.kept_reports (run_id, step_no, about_no, name, format, attach)
-        select step.run_id, nextval('batchwork_private.report_step_nos'), step.step_no, report.name,
-            report.format, link.attach
-        from batchwork.process_reports link
-        join batchwork.reports report on report.name = link.report
-        where link.path = process.path
-        returning step_no
-    )
-    insert into batchwork_private.steps (
-        run_id, step_no, last_no, owner_id, job_id, due_at, priority, request_type, time_zone, path, kind,
-        needs, ready_at, params, param_types)
-    select step.run_id, ordered.step_no, ordered.step_no, step.owner_id, step.job_id, step.due_at,
-        step.priority, step.request_type, step.time_zone, step.path, 'report',
-        batchwork_private.need(process.queue, 'sql'), moment, compiled.param_defaults || step.params,
-        coalesce(step.param_types, '{}') || compiled.param_types
-    from ordered, batchwork_private.compiled where compiled.process_id = process.id;
-    perform batchwork_private.wake('batchwork_work');
-end $$;
+    where link.path = process.path and exists (
+        select from batchwork_private.live_roles role
+        where role.id = step.owner_id and batchwork_private.run_refusal(role.oid, process) is null)
+$$;
 
 create or replace function batchwork_private.rendering_step() returns batchwork_private.steps
 language plpgsql stable as $$
@@ -65,7 +35,7 @@ declare
     kept batchwork_private.kept_reports;
     wanted text := (select body from batchwork.processes where id = step.process_id);
 begin
-    if step.step_no >= 0 then
+    if step.about_no is null then
         insert into batchwork_private.kept_reports (run_id, step_no, about_no, name, format, attach)
         select step.run_id, step.step_no, step.step_no, name, format, true
         from batchwork.reports where name = wanted;
@@ -84,7 +54,7 @@ begin
     end if;
     return to_jsonb(report) || jsonb_build_object('facts', jsonb_build_array(
         array['Process', about.path], array['Run', step.run_id::text],
-        array['Result', case when step.step_no < 0 then coalesce(about.result, about.status) end],
+        array['Result', case when step.about_no is not null then coalesce(about.result, about.status) end],
         array['Due', to_char(step.due_at, 'YYYY-MM-DD HH24:MI TZ')],
         array['Prepared', to_char(batchwork_private.clock(), 'YYYY-MM-DD HH24:MI TZ')]),
         'params', array(

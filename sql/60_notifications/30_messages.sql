@@ -19,9 +19,13 @@ language sql stable as $$
     ) contact using (given)
 $$;
 
+create type batchwork_private.message as (
+    run_id bigint, step_no integer, owner_id integer, path text, is_ended boolean, subject text, body text
+);
+
 -- `is_trouble` brings in settings.notify_to when `names` reach nobody.
-create or replace function batchwork_private.queue_message(
-    step batchwork_private.steps, names text[], is_trouble boolean, subject text, body text
+create or replace function batchwork_private.queue_messages(
+    messages batchwork_private.message[], names text[], is_trouble boolean
 ) returns void
 language plpgsql as $$
 declare
@@ -38,22 +42,25 @@ begin
     loop
         insert into batchwork_private.outbox (
             run_id, step_no, owner_id, path, address, subject, body, has_reports, queued_at, try_at, error)
-        values (step.run_id, step.step_no, step.owner_id, step.path, recipient.address, subject, body,
-            step.finished_at is not null and exists (
+        select run_id, step_no, owner_id, path, recipient.address, subject, body,
+            is_ended and exists (
                 select from batchwork_private.kept_reports
-                where run_id = step.run_id and about_no = step.step_no and attach),
-            moment, case when recipient.error is null then moment end, recipient.error);
+                where run_id = message.run_id and about_no = message.step_no and attach offset 0),
+            moment, case when recipient.error is null then moment end, recipient.error
+        from unnest(messages) message;
         if recipient.error is null then
             perform batchwork_private.wake('batchwork_outbox');
         else
-            perform batchwork_private.log_event('error', null,
-                format('cannot notify of run %s: %s', step.run_id, recipient.error));
+            perform batchwork_private.log_event('error', null, format('cannot notify of run %s: %s', run_id, recipient.error))
+            from unnest(messages);
         end if;
     end loop;
 end $$;
 
-create or replace function batchwork_private.queue_summary(
-    step batchwork_private.steps, names text[], is_trouble boolean, verdict text, reason text
+-- The verdict and the reason are each step's own, unless they are given.
+create or replace function batchwork_private.queue_summaries(
+    ids batchwork_private.step_id[], names text[], is_trouble boolean,
+    given_verdict text default null, given_reason text default null
 ) returns void
 language plpgsql set timezone = 'UTC' as $$
 declare
@@ -62,66 +69,70 @@ begin
     if (cardinality(names) > 0 or is_trouble and (select notify_to <> '{}' from batchwork.settings)) is not true then
         return;
     end if;
-    perform batchwork_private.queue_message(step, names, is_trouble,
-        format('[Batchwork] %s: %s (run %s)', step.path, verdict, step.run_id),
-        concat_ws(e'\n',
-            'Process: ' || step.path,
-            'Result: ' || verdict,
-            'Reason: ' || reason,
-            'Records: ' || nullif(concat_ws(', ', step.items_total || ' in all', step.items_done || ' done',
-                step.items_failed || ' rejected'), ''),
-            'Run: ' || step.run_id,
-            'Due: ' || to_char(step.due_at at time zone step.time_zone, spelling) || step.time_zone,
-            'Ended: ' || to_char(step.finished_at at time zone step.time_zone, spelling) || step.time_zone,
-            '', 'For details: batchwork show ' || step.run_id));
+    perform batchwork_private.queue_messages(array(
+        select (run_id, step_no, owner_id, path, finished_at is not null,
+            format('[Batchwork] %s: %s (run %s)', path, verdict, run_id),
+            concat_ws(e'\n',
+                'Process: ' || path,
+                'Result: ' || verdict,
+                'Reason: ' || coalesce(given_reason, message),
+                'Records: ' || nullif(concat_ws(', ', items_total || ' in all', items_done || ' done',
+                    items_failed || ' rejected'), ''),
+                'Run: ' || run_id,
+                'Due: ' || to_char(due_at at time zone time_zone, spelling) || time_zone,
+                'Ended: ' || to_char(finished_at at time zone time_zone, spelling) || time_zone,
+                '', 'For details: batchwork show ' || run_id))::batchwork_private.message
+        from batchwork_private.steps_in(ids), lateral (select coalesce(given_verdict, result, status)) own (verdict)
+    ), names, is_trouble);
 end $$;
 
--- Called for every step that ends, except the plain successes, which have nothing to announce.
-create or replace function batchwork_private.announce_end(of_run bigint, number integer) returns void
+create or replace function batchwork_private.announce_ends() returns trigger
 language plpgsql as $$
 declare
-    step batchwork_private.steps;
     process batchwork.processes;
+    is_trouble boolean := new.are_runs and new.result is not distinct from 'error';
     wanted boolean;
 begin
-    select * into step from batchwork_private.steps where run_id = of_run and step_no = number;
-    if step.request_type = 'test' or step.status = 'skipped' then
-        return;
-    elsif number < 0 then
+    -- Of skipped steps, only a firing that was dropped is news.
+    if new.request_type = 'test' or new.status = 'skipped' and coalesce(new.cause, 'only_if') = 'only_if' then
+        return new;
+    elsif new.are_reports then
         perform batchwork_private.log_event('error', step.runner,
-            format('report "%s" of run %s failed: %s', name, of_run, step.message))
-        from batchwork_private.kept_reports where run_id = of_run and step_no = number and content is null;
+            format('report "%s" of run %s failed: %s', kept.name, run_id, step.message))
+        from batchwork_private.steps_in(new.ids) step join batchwork_private.kept_reports kept using (run_id, step_no)
+        where content is null;
         perform batchwork_private.wake('batchwork_outbox');
-        return;
+        return new;
     end if;
-    select * into process from batchwork.processes where id = step.process_id;
-    perform batchwork_private.order_reports(step, process);
-    if step.kind = 'notify' and step.result <> 'error' then
-        perform batchwork_private.queue_message(step, process.notify_to,
-            coalesce(process.notify_to, '{}') = '{}',
-            coalesce(process.options ->> 'subject', format('[Batchwork] %s (run %s)', step.path, of_run)),
-            process.body);
-        return;
+    select * into process from batchwork.processes where id = new.process_id;
+    if new.status = 'skipped' then
+        perform batchwork_private.queue_summaries(
+            new.ids, case when process.notify_when <> 'never' then process.notify_to end, true);
+        return new;
+    end if;
+    if exists (select from batchwork.process_reports where path = process.path) then
+        perform batchwork_private.order_reports(step, process) from batchwork_private.steps_in(new.ids) step;
     end if;
     wanted := case process.notify_when
         when 'always' then true
-        when 'not_success' then step.result is distinct from 'success'
-        when 'failure' then step.result = 'error'
+        when 'not_success' then new.result is distinct from 'success'
+        when 'failure' then new.result = 'error'
     end;
-    if wanted or number = 0 and step.result = 'error' then
-        perform batchwork_private.queue_summary(step, case when wanted then process.notify_to end,
-            step.result = 'error' and number = 0, coalesce(step.result, step.status), step.message);
+    if process.kind = 'notify' and new.result <> 'error' then
+        perform batchwork_private.queue_messages(array(
+            select (run_id, step_no, owner_id, path, true,
+                coalesce(process.options ->> 'subject', format('[Batchwork] %s (run %s)', path, run_id)),
+                process.body)::batchwork_private.message
+            from batchwork_private.steps_in(new.ids)
+        ), process.notify_to, coalesce(process.notify_to, '{}') = '{}');
+    elsif wanted or is_trouble then
+        perform batchwork_private.queue_summaries(new.ids, case when wanted then process.notify_to end, is_trouble);
     end if;
+    return new;
 end $$;
 
-create or replace function batchwork_private.announce_dropped(run_ids bigint[]) returns void
-language sql as $$
-    select batchwork_private.queue_summary(
-        run, case when process.notify_when <> 'never' then process.notify_to end, true, 'skipped', run.message)
-    from batchwork_private.steps run
-    left join batchwork.processes process on process.id = run.process_id
-    where run.run_id = any(run_ids) and run.step_no = 0
-$$;
+create or replace trigger announce_ends instead of insert on batchwork_private.step_ends
+for each row execute function batchwork_private.announce_ends();
 
 -- Raises each run's alert_after once. True if there is more.
 create or replace function batchwork_private.announce_late(moment timestamptz) returns boolean
@@ -143,13 +154,11 @@ begin
         insert into batchwork_private.late_runs values (run.run_id) on conflict do nothing;
         continue when not found;
         reason := format('it is still %s, %s after it was due (its alert_after)', run.status,
-            run.alert_at - run.due_at) || coalesce('; ' || coalesce(
-                case when run.ready_at is not null then batchwork_private.obstacle(run.needs, run.owner_id) end,
-                run.message), '');
+            run.alert_at - run.due_at) || coalesce('; ' || batchwork_private.shown_message(run), '');
         perform batchwork_private.log_event(
             'warning', null, format('run %s of "%s" is late: %s', run.run_id, run.path, reason));
-        perform batchwork_private.queue_summary(
-            run, (select notify_to from batchwork.processes where id = run.process_id), true, 'late', reason);
+        perform batchwork_private.queue_summaries(array[(run.run_id, 0)::batchwork_private.step_id],
+            (select notify_to from batchwork.processes where id = run.process_id), true, 'late', reason);
     end loop;
     return seen = slice;
 end $$;
@@ -161,7 +170,7 @@ select message.run_id, coalesce(step.path, message.path) as path, address, sent_
             select from batchwork_private.runners where route = any(routes) and not lost)
         then 'waiting for a runner that has ' || case route when '@' then '--smtp' else '--channel ' || route end
     end) as error,
-    subject, body, queued_at, tries, try_at as next_try_at
+    subject, body, message.queued_at, tries, try_at as next_try_at
 from batchwork_private.outbox message
 left join batchwork_private.steps step using (run_id, step_no)
 where message.owner_id = any((select batchwork_private.own_role_ids(current_user))::integer[]);

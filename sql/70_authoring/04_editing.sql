@@ -60,6 +60,10 @@ begin
             who, target, array(select kind from batchwork.processes where path = target));
         perform batchwork_private.mark_processes(
             batchwork_private.role_oid(who), array(select id from batchwork.processes where path = target));
+        -- A group's parameters also reach those of its steps that run alone.
+        perform batchwork_private.protect_jobs(
+            batchwork_private.role_oid(who), array(select id from batchwork_private.subtree(target)))
+        from batchwork.processes where path = target and kind = 'group';
     end if;
 end $$;
 

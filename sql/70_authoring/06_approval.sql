@@ -11,7 +11,9 @@ declare
     hit record;
 begin
     with recursive affected as (
-        select id, parent_id, path, path as cause from batchwork.processes where id = any(edited)
+        select id, parent_id, path, path as cause from batchwork.processes
+        where id = any(edited || array(
+            select process_id from batchwork_private.compiled where inherits_from && edited))
         union
         select above.*, affected.cause from affected, lateral (
             select id, parent_id, path from batchwork.processes

@@ -79,7 +79,7 @@ begin
         perform batchwork_private.fail('BW002',
             format('process "%s": the call "%s" would close a cycle', top, culprit));
     end if;
-    perform batchwork_private.refresh_roots(top);
+    perform batchwork_private.refresh_inherited(top);
     if not batchwork_private.is_admin(who) then
         perform batchwork_private.require_subtree(who, 'edit', top);
         perform batchwork_private.admit_editor(

@@ -37,11 +37,6 @@ begin
     perform batchwork_private.require_edit(who, new_path);
 end $$;
 
-create or replace function batchwork_private.regraft(path text, old_top text, new_top text) returns text
-language sql immutable
-return case when batchwork_private.is_within(path, old_top)
-    then new_top || substr(path, length(old_top) + 1) else path end;
-
 -- Gives a subtree a new path. Jobs, calls and the recycle bin follow; permissions hang on ids.
 create or replace function batchwork_private.relocate(
     who batchwork_private.caller, node batchwork.processes, new_path text, new_position integer
@@ -55,51 +50,27 @@ begin
         perform batchwork_private.mark_groups(batchwork_private.role_oid(who), array[node.parent_id]);
     end if;
     update batchwork.processes
-    set path = batchwork_private.regraft(path, node.path, new_path),
+    set path = batchwork_private.replace_prefix(path, node.path, new_path),
         parent_id = case when id = node.id then new_parent else parent_id end,
         position = case when id = node.id then new_position else position end,
         -- A description that is only the default follows the name.
         description = case when id = node.id and description = batchwork_private.last_name(path)
             then batchwork_private.last_name(new_path) else description end
     where id = any(array(select id from batchwork_private.subtree(node.path)));
-    update batchwork.processes set body = batchwork_private.regraft(body, node.path, new_path)
+    update batchwork.processes set body = batchwork_private.replace_prefix(body, node.path, new_path)
     where kind = 'call' and batchwork_private.is_within(body, node.path);
-    update batchwork.scheduled_jobs set job_name = batchwork_private.regraft(job_name, node.path, new_path)
+    update batchwork.scheduled_jobs set job_name = batchwork_private.replace_prefix(job_name, node.path, new_path)
     where batchwork_private.is_within(job_name, node.path);
     update batchwork_private.binned
-    set path = batchwork_private.regraft(path, node.path, new_path),
-        top = batchwork_private.regraft(top, node.path, new_path)
+    set path = batchwork_private.replace_prefix(path, node.path, new_path),
+        top = batchwork_private.replace_prefix(top, node.path, new_path)
     where top ^@ (node.path || '/');
     update batchwork_private.binned
     set process = process || jsonb_build_object(
-        'body', batchwork_private.regraft(process ->> 'body', node.path, new_path))
+        'body', batchwork_private.replace_prefix(process ->> 'body', node.path, new_path))
     where process ->> 'kind' = 'call' and batchwork_private.is_within(process ->> 'body', node.path)
         and not batchwork_private.is_within(node.path, top);
     perform batchwork_private.settle_subtree(who, new_path);
-end $$;
-
--- Renames a subtree's steps in the logs: those of unfinished runs, or all of them.
-create or replace function batchwork_private.relabel_steps(old_top text, new_top text, ended_too boolean)
-returns void
-language plpgsql as $$
-declare
-    unfinished bigint[] := array(select run_id from batchwork_private.unfinished_runs);
-    ids integer[] := array(select id from batchwork_private.subtree(new_top));
-begin
-    perform from batchwork_private.steps
-    where step_no = 0 and run_id in (
-        select run_id from batchwork_private.steps where run_id = any(unfinished) and process_id = any(ids))
-    order by run_id for no key update;
-    update batchwork_private.steps step
-    set path = named.path, root = case when step.root is not null then
-        coalesce(named.root, batchwork_private.regraft(step.root, old_top, new_top)) end
-    from (
-        select id, path, root
-        from batchwork_private.subtree(new_top) join batchwork_private.compiled on process_id = id
-        union all
-        select process_id, path, null from batchwork_private.binned where top ^@ (new_top || '/')
-    ) named
-    where step.process_id = named.id and (ended_too or step.run_id = any(unfinished));
 end $$;
 
 -- Checks the caller, and keeps other editors out until the transaction ends.
@@ -169,7 +140,7 @@ begin
         node.description := batchwork_private.last_name(room.new_path);
     end if;
     with pair as materialized (
-        select id, parent_id, original, batchwork_private.regraft(path, source, room.new_path) as new_path,
+        select id, parent_id, original, batchwork_private.replace_prefix(path, source, room.new_path) as new_path,
             nextval(pg_get_serial_sequence('batchwork.processes', 'id')) as new_id
         from (select id, parent_id, path, original from batchwork_private.subtree(source) original order by id)
             in_order

@@ -5,11 +5,14 @@
 create or replace function batchwork_private.validation_refusal(me oid, process batchwork.processes)
 returns text
 language sql stable as $$
-    select coalesce(batchwork_private.refusal(me, process.path, process.editors), (
+    select coalesce(batchwork_private.run_refusal(me, process), (
         select format('permission denied: "%s" was edited by "%s", so a session of "%s" validates it only after '
-            'an administrator calls batchwork.approve(%L)', process.path, editor, session_user, process.path)
-        from batchwork_private.untrusted_editor(process.editors, batchwork_private.role_oid(session_user)) editor
-        where editor is not null))
+            'an administrator calls batchwork.approve(%L)', edited.path, editor, session_user, edited.path)
+        from batchwork.processes edited,
+            batchwork_private.untrusted_editor(edited.editors, batchwork_private.role_oid(session_user)) editor
+        where edited.id = any(process.id || (select inherits_from from batchwork_private.compiled where process_id = process.id))
+            and editor is not null
+        limit 1))
 $$;
 
 create or replace function batchwork_private.handler_problem(queue text, handler text) returns text
@@ -98,7 +101,7 @@ begin
             tree.place || array[child.position, child.id], tree.above || child.id,
             case when (tree.node).kind = 'category' then tree.handed else own.param_defaults || tree.handed
                 || coalesce(nullif((tree.node).options -> 'params', 'null'), '{}') end,
-            tree.handed_types || own.param_types
+            tree.handed_types || case when (tree.node).kind = 'category' then '{}' else own.param_types end
         from tree
         join batchwork_private.compiled own on own.process_id = (tree.node).id
         left join lateral batchwork_private.children((tree.node).id, (tree.node).kind, (tree.node).body) child on true
@@ -123,7 +126,7 @@ begin
         case when sees.all then once.handed_types else '{}' end || own.param_types
     from once
     left join batchwork_private.compiled own on own.process_id = (once.node).id and once.obstacle is null,
-    lateral (values (own.param_types = '{}' or (once.node).kind in ('group', 'call'))) sees ("all")
+    lateral (values (batchwork_private.sees_all_params((once.node).kind, own))) sees ("all")
     order by once.place;
 end $$;
 

@@ -38,44 +38,13 @@ begin
                 = any(batchwork_private.own_role_ids(who)));
 end $$;
 
--- Why no worker takes ready steps of this need and owner. Null if it is only a matter of turn.
-create or replace function batchwork_private.obstacle(need text, owner integer) returns text
-language sql stable as $$
-    with able as (
-        select distinct runner_id from batchwork_private.workers
-        where batchwork_private.can_serve(serves, need) and gone_at is null
-    )
-    select case
-        when (select paused from batchwork.settings) then 'waiting: Batchwork is paused (settings.paused)'
-        when not exists (
-            select from batchwork_private.runners, batchwork.settings
-            where not lost and seen_at > batchwork_private.clock() - lease
-        ) then 'waiting for a runner: none is up (batchwork run)'
-        when not exists (select from able) then
-            format('waiting for a runner that serves queue "%s"', split_part(need, '/', 1))
-            || case split_part(need, '/', 2)
-                when 'sql' then ''
-                when 'python' then format(' and has imported handler "%s"', substring(need from '^[^/]*/[^/]*/(.*)'))
-                else format(' and is set up for kind %s', split_part(need, '/', 2))
-                    || coalesce(' with "' || regexp_replace(substring(need from '^[^/]*/[^/]*/(.*)'),
-                        chr(31) || '[^/]*/[^/]*/', '" and "', 'g') || '"', '')
-            end
-        else (
-            select case when count(*) = count(message) then min(message) end
-            from able left join batchwork_private.login_failures failure
-                on failure.runner_id = able.runner_id and failure.owner_id = owner)
-    end
-$$;
-
-create or replace function batchwork_private.waiting_for(
-    who batchwork_private.caller, need text, owner integer
-) returns text
+create or replace function batchwork_private.waiting_for(who batchwork_private.caller, of_run bigint, number integer)
+returns text
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    step batchwork_private.steps := batchwork_private.step_at(of_run, number);
 begin
-    if owner = any(batchwork_private.own_role_ids(who)) then
-        return batchwork_private.obstacle(need, owner);
-    end if;
-    return null;
+    return case when step.owner_id = any(batchwork_private.own_role_ids(who)) then batchwork_private.shown_message(step) end;
 end $$;
 
 create or replace view batchwork_private.shown_steps with (security_invoker) as
@@ -89,8 +58,8 @@ select step.*,
     case when status = 'running'
         then (batchwork_private.live_counts(current_user, run_id, step_no, last_no))[3]
         else items_failed end as shown_failed,
-    case when ready_at is not null and status = 'pending'
-        then coalesce(batchwork_private.waiting_for(current_user, needs, owner_id), message)
+    case when status = 'pending' and (state = 'ready' or waits_for = 'lock')
+        then batchwork_private.waiting_for(current_user, run_id, step_no)
         else message end as shown_message
 from batchwork_private.steps step;
 
@@ -155,9 +124,9 @@ comment on column batchwork.task_log.resumed_from is 'The run that this one resu
 create or replace view batchwork.step_log with (security_invoker) as
 select run_id, step_no, parent_no, path, kind, status, result, attempts, runner, started_at, finished_at,
     shown_total as items_total, shown_done as items_done, shown_failed as items_failed,
-    shown_message as message, params
+    shown_message as message, params, row_count
 from batchwork_private.shown_steps
-where step_no >= 0;
+where about_no is null;
 comment on view batchwork.step_log is 'A row per step. Step 0 is the run''s own process; the rest follow depth first.';
 comment on column batchwork.step_log.parent_no is 'The step_no of its group.';
 comment on column batchwork.step_log.status is 'As in task_log.';
@@ -165,6 +134,7 @@ comment on column batchwork.step_log.result is 'As in task_log.';
 comment on column batchwork.step_log.attempts is 'How many were begun: see attempt_log.';
 comment on column batchwork.step_log.runner is 'The runner of the last attempt.';
 comment on column batchwork.step_log.items_total is 'As in task_log, as are items_done and items_failed.';
+comment on column batchwork.step_log.row_count is 'Of a SQL body without items: the rows of its last statement.';
 comment on column batchwork.step_log.message is 'Why it ended as it did, or what it waits for.';
 
 create or replace view batchwork.rejected_records with (security_invoker) as
@@ -179,17 +149,17 @@ comment on column batchwork.rejected_records.sqlstate is 'PostgreSQL''s code for
 
 create or replace view batchwork.attempt_log with (security_invoker) as
 select run_id, step_no, step.path, number as attempt,
-    coalesce(told.runner, step.runner) as runner,
-    coalesce(told.backend_pid, step.backend_pid) as backend_pid,
-    coalesce(told.started_at, step.retried_at, step.started_at) as started_at,
-    coalesce(told.failed_at, step.finished_at) as finished_at,
+    coalesce(noted.runner, step.runner) as runner,
+    coalesce(noted.backend_pid, step.backend_pid) as backend_pid,
+    coalesce(noted.started_at, step.retried_at, step.started_at) as started_at,
+    coalesce(noted.failed_at, step.finished_at) as finished_at,
     case when number = step.attempts and step.status <> 'pending' then step.result else 'error' end as result,
-    told.sqlstate, coalesce(told.message, step.message) as message, told.detail, told.hint, told.context,
-    array_to_string(told.notices, e'\n') as notices, told.traceback, told.output
+    noted.sqlstate, coalesce(noted.message, step.message) as message, noted.detail, noted.hint, noted.context,
+    array_to_string(noted.notices, e'\n') as notices, noted.traceback, noted.output
 from batchwork_private.steps step
 cross join generate_series(1, step.attempts) number
-left join (select *, attempt as number from batchwork_private.attempts) told using (run_id, step_no, number)
-where step_no >= 0;
+left join (select *, attempt as number from batchwork_private.attempts) noted using (run_id, step_no, number)
+where about_no is null;
 comment on view batchwork.attempt_log is
     'A row per attempt at a step, with its error, notices, traceback and output.';
 comment on column batchwork.attempt_log.attempt is 'From 1.';

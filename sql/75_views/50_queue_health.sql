@@ -40,11 +40,11 @@ declare
     steps record;
     jobs record;
 begin
-    select count(*) as ready, min(ready_at) as since into steps from (
-        select step.ready_at from batchwork_private.queue_heads head, lateral (
-            select ready_at from batchwork_private.steps
-            where needs = head.needs and owner_id = head.owner_id and ready_at is not null
-            order by needs, owner_id, priority desc, ready_at limit most) step
+    select count(*) as ready, min(queued_at) as since into steps from (
+        select step.queued_at from batchwork_private.queue_heads head, lateral (
+            select queued_at from batchwork_private.steps
+            where needs = head.needs and owner_id = head.owner_id and state = 'ready'
+            order by needs, owner_id, queue_rank, queued_at limit most) step
         where head.owner_id = any(owners) limit most) ready;
     select count(*) as due, count(*) filter (where next_at < moment - interval '1 minute') as overdue,
         min(next_at) as since

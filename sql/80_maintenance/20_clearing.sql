@@ -2,7 +2,7 @@
 
 -- Runs that a worker still holds. One that has ended is let go within moments.
 create or replace view batchwork_private.held_runs as
-select unnest(run_ids) as run_id from batchwork_private.workers;
+select unnest(run_ids) as run_id from batchwork_private.claims;
 
 -- Removes those of these runs that are over, reports included, and that nobody is working on.
 -- Returns how many.

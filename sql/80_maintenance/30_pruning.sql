@@ -7,37 +7,6 @@ returns timestamptz
 language sql stable
 return case when keep < '1000 years' then moment - keep else '-infinity' end;
 
--- Takes a slice off runs with too many records to delete at once. False if there are none.
-create or replace function batchwork_private.trim_records(expired bigint[]) returns boolean
-language plpgsql as $$
-declare
-    most_rejects constant integer := 20000;
-    most_chunks constant integer := 500;
-begin
-    if not exists (select from batchwork_private.rejects where run_id = any(expired) offset most_rejects)
-        and not exists (select from batchwork_private.chunks where run_id = any(expired) offset most_chunks)
-    then
-        return false;
-    end if;
-    -- A resume would now miss records, so the mark forbids it.
-    with marked as (
-        update batchwork_private.steps set outcome = '{"pruned": true}'
-        where step_no = 0 and run_id = any(array(
-            select run_id from batchwork_private.steps run
-            where run_id = any(expired) and step_no = 0 and (
-                exists (select from batchwork_private.rejects where run_id = run.run_id)
-                or exists (select from batchwork_private.chunks where run_id = run.run_id))
-            for update skip locked))
-        returning run_id
-    )
-    select array_agg(run_id) into expired from marked;
-    delete from batchwork_private.rejects where ctid = any(array(
-        select ctid from batchwork_private.rejects where run_id = any(expired) limit most_rejects));
-    delete from batchwork_private.chunks where ctid = any(array(
-        select ctid from batchwork_private.chunks where run_id = any(expired) limit most_chunks));
-    return expired is not null;
-end $$;
-
 -- This and prune_jobs look at the ids after `after_id`, and move it on: to null at their end.
 create or replace function batchwork_private.prune_runs(
     inout after_id bigint, slice integer, moment timestamptz, keep interval, out removed integer
@@ -56,7 +25,7 @@ begin
     into seen
     from (
         select run_id, step_no, process_id, due_at, finished_at from batchwork_private.steps
-        where run_id > after_id and step_no >= 0 order by run_id, step_no limit slice
+        where run_id > after_id order by run_id, step_no limit slice
     ) step;
     if batchwork_private.trim_records(seen.expired) then
         removed := slice;
@@ -100,10 +69,9 @@ begin
     was_maintaining := batchwork_private.set_maintenance(was_maintaining);
 end $$;
 
--- A runner's call once a second. True if there is enough to remove that it should call again now.
-create or replace function batchwork_private.prune(who batchwork_private.caller, of_runner integer)
-returns boolean
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+-- Removes a slice. True if there is enough to remove that it is worth calling again now.
+create or replace function batchwork_private.prune_history() returns boolean
+language plpgsql as $$
 declare
     slice constant integer := 2000;
     moment timestamptz := batchwork_private.clock();
@@ -112,7 +80,6 @@ declare
     done record;
     more boolean;
 begin
-    perform batchwork_private.own_runner(who, of_runner);
     if not pg_try_advisory_xact_lock(hashtext('batchwork pruning'), 0) then
         return false;
     end if;
@@ -139,5 +106,3 @@ begin
     end loop;
     return more;
 end $$;
-
-call batchwork_private.expose('prune');

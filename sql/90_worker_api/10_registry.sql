@@ -1,4 +1,5 @@
--- Runners, their workers, and the sessions that those open as jobs' owners.
+-- This folder is all that a runner calls to run steps, and runner/batchwork/protocol.py is its other side.
+-- Here: runners and their workers.
 
 -- The advisory lock lasts as long as the runner's connection, so a killed runner is noticed at
 -- once. With `known_id`, a runner that has reconnected takes its place again; null if it is lost.
@@ -79,71 +80,4 @@ begin
     return worker;
 end $$;
 
--- Gives a worker a new id, between two claims. While an old snapshot is open no version of its row
--- can be removed, and each look-up by id would read all of them.
-create or replace function batchwork_private.renew_worker(of_worker integer) returns integer
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-declare
-    worker batchwork_private.workers := batchwork_private.own_worker(of_worker);
-begin
-    update batchwork_private.workers set id = default where id = worker.id and revoked is null
-    returning id into worker.id;
-    return coalesce(worker.id, of_worker);
-end $$;
-
--- A session behind a pooler names its worker in application_name, for as long as it is that worker's.
-create or replace function batchwork_private.open_session(
-    of_worker integer, owner integer, session_pid integer, session_start timestamptz
-) returns void
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-declare
-    worker batchwork_private.workers := batchwork_private.own_worker(of_worker);
-begin
-    insert into batchwork_private.sessions
-    select of_worker, owner, session_pid, role.oid, session_start,
-        substring(backend.application_name from '^batchwork worker \d+$')
-    from batchwork_private.live_roles role, pg_stat_get_activity(session_pid) backend
-    where role.id = owner and backend.usesysid = role.oid and backend.pid = session_pid
-        and backend.datid = (select oid from pg_database where datname = current_database());
-    if not found then
-        perform batchwork_private.fail('28000', 'the login led to another role, database or server');
-    end if;
-    delete from batchwork_private.login_failures where runner_id = worker.runner_id and owner_id = owner;
-    update batchwork_private.workers set owner_pids = owner_pids || session_pid
-    where id = of_worker and owner_id = owner;
-end $$;
-
-create or replace function batchwork_private.close_session(of_worker integer, session_pid integer)
-returns void
-language sql security definer set search_path = pg_catalog, pg_temp as $$
-    delete from batchwork_private.sessions
-    where worker_id = (select id from batchwork_private.own_worker(of_worker)) and backend_pid = session_pid;
-    update batchwork_private.workers set owner_pids = array_remove(owner_pids, session_pid)
-    where id = of_worker and claim_id is not null;
-$$;
-
-create or replace function batchwork_private.note_login_failure(of_runner integer, owner integer, reason text)
-returns void
-language plpgsql as $$
-declare
-    told text := format(
-        'the runner cannot log in as role "%s": %s. Give the role LOGIN, and the runner its '
-        'credentials: a line in the password file (~/.pgpass or PGPASSFILE), peer or a certificate',
-        (select name from batchwork_private.live_roles where id = owner), left(reason, 2000));
-begin
-    perform batchwork_private.log_event('error', name, told) from batchwork_private.runners
-    where id = of_runner and not exists (
-        select from batchwork_private.login_failures where runner_id = of_runner and owner_id = owner);
-    insert into batchwork_private.login_failures values (of_runner, owner, batchwork_private.clock(), told)
-    on conflict (runner_id, owner_id) do update set failed_at = excluded.failed_at, message = told;
-end $$;
-
-create or replace function batchwork_private.report_login_failure(of_worker integer, owner integer, reason text)
-returns void
-language sql security definer set search_path = pg_catalog, pg_temp as $$
-    select batchwork_private.note_login_failure(runner_id, owner, reason)
-    from batchwork_private.own_worker(of_worker)
-$$;
-
-call batchwork_private.expose('register_runner', 'register_worker', 'open_session', 'close_session',
-    'report_login_failure', 'renew_worker');
+call batchwork_private.expose('register_runner', 'register_worker');

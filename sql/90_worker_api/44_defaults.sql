@@ -1,19 +1,5 @@
 -- Evaluates a run's default_sql, once, as the owner.
 
--- The names that a default needs, directly or through the other defaults of its process.
-create or replace function batchwork_private.default_needs(of_path text, expression text, given jsonb)
-returns text[]
-language sql stable as $$
-    with recursive needed (name) as (
-        select batchwork_private.params_in(expression)
-        union
-        select batchwork_private.params_in(default_sql)
-        from needed join batchwork.process_parameters using (name)
-        where path = of_path and not given ? name
-    )
-    select array(select name from needed)
-$$;
-
 -- What a step's groups and calls hand down, outermost first.
 create or replace function batchwork_private.levels_above(of_run bigint, number integer) returns jsonb
 language sql stable as $$
@@ -23,62 +9,81 @@ language sql stable as $$
         select parent.step_no, parent.parent_no, parent.process_id
         from above join batchwork_private.steps parent on parent.run_id = of_run and parent.step_no = above.parent_no
     )
-    select jsonb_agg(jsonb_build_object('id', process.id, 'defaults', param_defaults, 'types', param_types,
-        'passes', case when kind = 'call' then options -> 'params' end) order by step_no)
+    select coalesce(jsonb_agg(jsonb_build_object('id', process.id, 'defaults', param_defaults, 'types', param_types,
+        'passes', case when kind = 'call' then nullif(options -> 'params', 'null') end) order by step_no), '[]')
     from above join batchwork_private.compiled using (process_id)
     join batchwork.processes process on process.id = above.process_id
     where step_no < number
 $$;
 
--- The defaults of this session's run, each after those that it needs. A step that the owner may not
--- run is left out: it fails when its turn comes.
-create or replace function batchwork_private.defaults_to_compute()
-returns table (
-    process_id integer, name text, type text, default_sql text, param_defaults jsonb, param_types jsonb,
-    levels jsonb, circular boolean)
-language sql security definer set search_path = pg_catalog, pg_temp as $$
-    select compiled.process_id, open.name, open.type, open.default_sql, compiled.param_defaults, compiled.param_types,
-        batchwork_private.levels_above(run.run_id, open.step_no), open.name = any(used)
-    from batchwork_private.current_step() run,
-        batchwork_private.open_defaults(run) open
-    join batchwork.processes process using (path)
-    join batchwork_private.compiled on compiled.process_id = process.id,
-        batchwork_private.default_needs(open.path, open.default_sql, run.params) used
-    where batchwork_private.refusal(batchwork_private.role_oid(session_user), open.path, open.editors) is null
-    order by open.step_no, cardinality(used), open.name
+-- The processes of a run that have defaults to compute, in order. An inherited default is computed
+-- only where no group hands it down. A step that the owner may not run is left out: it fails when
+-- its turn comes.
+create or replace function batchwork_private.defaults_of(of_run bigint, owner oid) returns jsonb
+language sql stable as $$
+    select coalesce(jsonb_agg(jsonb_build_object(
+        'id', process.id, 'queries', queries, 'defaults', param_defaults, 'types', param_types,
+        'levels', case when first_no > 0 then batchwork_private.levels_above(of_run, first_no) else '[]' end
+    ) order by first_no), '[]')
+    from (
+        select process_id, min(step_no) as first_no,
+            bool_or((batchwork_private.step_at(run_id, parent_no)).kind is distinct from 'group') as runs_alone
+        from batchwork_private.steps join batchwork_private.compiled using (process_id)
+        where run_id = of_run and default_queries <> '[]' and disabled_by is null group by process_id
+    ) step
+    join batchwork_private.compiled using (process_id)
+    join batchwork.processes process on process.id = step.process_id,
+    lateral (
+        select jsonb_agg(query) from jsonb_array_elements(default_queries) query
+        where runs_alone or query -> 'is_inherited' = 'false') own (queries)
+    where queries is not null and batchwork_private.run_refusal(owner, process) is null
 $$;
 
--- Returns the values by process id.
-create or replace function batchwork_private.compute_defaults(task batchwork_private.task) returns jsonb
+-- Returns the values by process id. `run_process` is the process of step 0.
+create or replace function batchwork_private.compute_defaults(processes jsonb, run_process integer, given jsonb)
+returns jsonb
 language plpgsql as $$
 declare
     computed jsonb := '{}'::jsonb;
-    parameter record;
+    process jsonb;
     level jsonb;
-    own jsonb;
+    query jsonb;
     inherited jsonb;
     types jsonb;
+    own jsonb;
+    pending jsonb;
 begin
-    for parameter in select * from batchwork_private.defaults_to_compute() loop
-        continue when (task.params || coalesce(computed -> (task.process).id::text, '{}')) ? parameter.name;
-        if parameter.circular then
-            perform batchwork_private.fail('BW003',
-                pg_catalog.format('the default_sql of parameter "%s" depends on itself', parameter.name));
-        end if;
-        inherited := task.params;
-        types := task.param_types;
-        for level in select pg_catalog.jsonb_array_elements(parameter.levels) loop
+    for process_no in 0 .. pg_catalog.jsonb_array_length(processes) - 1 loop
+        process := processes -> process_no;
+        inherited := given;
+        types := '{}';
+        for level_no in 0 .. pg_catalog.jsonb_array_length(process -> 'levels') - 1 loop
+            level := process -> 'levels' -> level_no;
             inherited := (level -> 'defaults') || coalesce(computed -> (level ->> 'id'), '{}') || inherited
                 || coalesce(nullif(level -> 'passes', 'null'), '{}');
             types := types || (level -> 'types');
         end loop;
-        own := coalesce(computed -> parameter.process_id::text, '{}');
-        computed := computed || pg_catalog.jsonb_build_object(parameter.process_id,
-            own || pg_catalog.jsonb_build_object(parameter.name, batchwork_private.evaluate(
-                parameter.default_sql, 'default_sql', parameter.type,
-                parameter.param_defaults || own || inherited, types || parameter.param_types)));
+        select pg_catalog.jsonb_object_agg(value ->> 'name', value) into pending
+        from pg_catalog.jsonb_array_elements(process -> 'queries')
+        where not (given || coalesce(computed -> run_process::text, '{}')) ? (value ->> 'name');
+        own := '{}';
+        while pending <> '{}' loop
+            select value into query from pg_catalog.jsonb_each(pending)
+            where not pending ?| array(select pg_catalog.jsonb_array_elements_text(value -> 'uses')) order by key limit 1;
+            if not found then
+                perform batchwork_private.fail('BW003', pg_catalog.format(
+                    'the default_sql of parameter "%s" depends on itself', pg_catalog.min(name)))
+                from pg_catalog.jsonb_object_keys(pending) name;
+            end if;
+            own := own || pg_catalog.jsonb_build_object(query ->> 'name', batchwork_private.evaluate(
+                query ->> 'code', (process -> 'defaults') || own || inherited, types || (process -> 'types')));
+            pending := pending - (query ->> 'name');
+        end loop;
+        if own <> '{}' then
+            computed := computed || pg_catalog.jsonb_build_object(process ->> 'id', own);
+        end if;
     end loop;
     return pg_catalog.jsonb_build_object('computed', computed);
 end $$;
 
-call batchwork_private.expose('compute_defaults', 'defaults_to_compute');
+call batchwork_private.expose('compute_defaults');

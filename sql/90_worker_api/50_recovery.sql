@@ -1,6 +1,6 @@
 -- Noticing lost runners and workers, and recovering their work.
 
--- Marks workers as gone. One whose row is locked is committing, and is marked on a later call.
+-- Marks workers as gone. One whose row is locked is claiming, and is marked on a later call.
 create or replace function batchwork_private.mark_gone(
     of_runner integer, number integer, why text, reason text
 ) returns boolean
@@ -26,7 +26,8 @@ declare
     runner batchwork_private.runners := batchwork_private.own_runner(who, of_runner);
 begin
     perform batchwork_private.log_event('warning', runner.name, reason) from batchwork_private.workers
-    where runner_id = of_runner and worker_no = number and claim_id is not null and revoked is null;
+    where runner_id = of_runner and worker_no = number and revoked is null
+        and id in (select worker_id from batchwork_private.claims);
     return batchwork_private.mark_gone(of_runner, number, 'lost', reason);
 end $$;
 
@@ -56,33 +57,38 @@ create or replace view batchwork_private.orphans as
 select worker.id as worker_id, worker.runner_id, session.backend_pid, session.backend_start,
     backend.usesysid as role
 from batchwork_private.workers worker
-join batchwork_private.sessions session
-    on session.worker_id = worker.id and session.owner_id = worker.owner_id,
+join batchwork_private.sessions session on session.worker_id = worker.id and worker.revoked is not null
+    and session.backend_pid = any(array(select unnest(backend_pids) from batchwork_private.claims where worker_id = worker.id)),
 pg_catalog.pg_stat_get_activity(session.backend_pid) backend
 where worker.revoked is not null and backend.usesysid = session.backend_role
     and coalesce(backend.backend_start = session.backend_start, true)
     and backend.datid = (select oid from pg_catalog.pg_database where datname = current_database())
     and coalesce(backend.application_name = session.pooled_name, true);
 
--- Work goes on elsewhere once its old backend has ended, or after a wait: it is fenced anyway.
--- The backend may hold locks that the work needs, so its worker's row stays until it has ended.
+-- Work goes on elsewhere once its old backend has ended, or after a wait: it is fenced anyway. The
+-- claim is that fence, so it stays for as long as the backend does.
+-- What is locked, or slow to commit, is left for the next call; the order is random so that it cannot
+-- keep the rest out of the slice.
 create or replace function batchwork_private.recover_work() returns void
-language plpgsql as $$
+language plpgsql set lock_timeout = '10ms' as $$
 declare
-    worker batchwork_private.workers;
+    worker record;
+    claim batchwork_private.claims;
 begin
     for worker in
-        select * from batchwork_private.workers
-        where gone_at is not null and (claim_id is not null and gone_at < batchwork_private.clock() - interval '3 seconds'
-            or id not in (select worker_id from batchwork_private.orphans))
-        order by run_ids[1] limit 20
+        select id, gone_at, id in (select worker_id from batchwork_private.orphans) as has_backend
+        from batchwork_private.workers where gone_at is not null order by random() limit 20
     loop
-        -- A run that someone holds locked must not hold up the others.
         begin
-            perform batchwork_private.settle_claim(worker, 0);
-            update batchwork_private.workers set owner_id = worker.owner_id where id = worker.id;
-            delete from batchwork_private.workers
-            where id = worker.id and id not in (select worker_id from batchwork_private.orphans);
+            for claim in select * from batchwork_private.claims where worker_id = worker.id loop
+                if not worker.has_backend then
+                    perform batchwork_private.recover_claim(claim);
+                    perform batchwork_private.delete_claim(claim);
+                elsif not claim.recovered and worker.gone_at < batchwork_private.clock() - interval '3 seconds' then
+                    perform batchwork_private.recover_claim(claim);
+                end if;
+            end loop;
+            delete from batchwork_private.workers where id = worker.id and not worker.has_backend;
         exception when lock_not_available or deadlock_detected then
             null;
         end;
@@ -93,17 +99,25 @@ begin
         for update skip locked));
 end $$;
 
--- A runner's call twice a second, whatever its polling interval.
---   revoked     its workers that must stop          orphans  backends to end, as their role
---   recovering  whether to call again soon
+-- A runner's call twice a second. It waits for nothing that a job or a user can lock.
 create or replace function batchwork_private.heartbeat(who batchwork_private.caller, of_runner integer)
 returns json
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-declare
-    runner batchwork_private.runners := batchwork_private.own_runner(who, of_runner);
 begin
+    perform batchwork_private.own_runner(who, of_runner);
     update batchwork_private.runners set seen_at = batchwork_private.clock() where id = of_runner;
-    perform batchwork_private.find_lost_runners(runner);
+    return json_build_object(
+        'lease', (select extract(epoch from lease) from batchwork.settings),
+        'digest', (select digest from batchwork_private.installation));
+end $$;
+
+-- The call after each heartbeat.
+--   revoked     its workers that must stop          orphans  backends to end, as their role
+--   recovering  whether to call again soon
+create or replace function batchwork_private.recover(who batchwork_private.caller, of_runner integer) returns json
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform batchwork_private.find_lost_runners(batchwork_private.own_runner(who, of_runner));
     perform batchwork_private.recover_work();
     return json_build_object(
         'revoked', array(
@@ -113,18 +127,32 @@ begin
             select json_build_object('pid', backend_pid, 'started', backend_start, 'role', pg_get_userbyid(role))
             from batchwork_private.orphans),
         'recovering', exists (
-            select from batchwork_private.workers where revoked is not null and (gone_at is null or claim_id is not null)),
-        'lease', (select extract(epoch from lease) from batchwork.settings),
-        'digest', (select digest from batchwork_private.installation));
+            select from batchwork_private.workers worker where revoked is not null and (gone_at is null
+                or exists (select from batchwork_private.claims where worker_id = worker.id and not recovered))));
+end $$;
+
+-- For a claim that is taking long, or whose worker has died. `current` is the step that it was at.
+create or replace function batchwork_private.split_slow_claim(
+    who batchwork_private.caller, of_runner integer, claim bigint, current integer
+) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '10ms' as $$
+begin
+    perform batchwork_private.own_runner(who, of_runner);
+    perform batchwork_private.split_claim(slow, current) from batchwork_private.claims slow where id = claim and size > 1;
 end $$;
 
 -- The end of a graceful stop's grace: what is still in hand is given back without blame.
 create or replace function batchwork_private.revoke_runner(who batchwork_private.caller, of_runner integer)
 returns void
-language sql security definer set search_path = pg_catalog, pg_temp as $$
-    update batchwork_private.workers set revoked = 'shutdown'
-    where runner_id = (select id from batchwork_private.own_runner(who, of_runner)) and revoked is null
-$$;
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    runner batchwork_private.runners := batchwork_private.own_runner(who, of_runner);
+    workers integer[] := array(select id from batchwork_private.workers where runner_id = runner.id);
+begin
+    perform batchwork_private.revoke_claims(
+        array(select id from batchwork_private.claims where worker_id = any(workers)), 'shutdown');
+    update batchwork_private.workers set revoked = 'shutdown' where runner_id = runner.id and revoked is null;
+end $$;
 
 -- True once all of the runner's work has been given back.
 create or replace function batchwork_private.retire_runner(who batchwork_private.caller, of_runner integer)
@@ -141,4 +169,4 @@ begin
     return true;
 end $$;
 
-call batchwork_private.expose('heartbeat', 'report_exit', 'revoke_runner', 'retire_runner');
+call batchwork_private.expose('report_exit', 'heartbeat', 'recover', 'split_slow_claim', 'revoke_runner', 'retire_runner');

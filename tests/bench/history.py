@@ -25,11 +25,11 @@ HISTORY = """
     )
     insert into batchwork_private.steps (
         run_id, job_id, owner_id, process_id, path, root, kind, request_type, priority, time_zone,
-        attempts, due_at, started_at, finished_at, status, result)
+        attempts, due_at, started_at, finished_at, state, status, result)
     select id, id, ids[case
             when id <= 10 then 3 when id <= %(runs)s / 100 or id = %(runs)s then 4 else 1 + id %% 2 end],
         %(process)s, 'job', 'job', 'sql', 'scheduled', 0, 'UTC', 1, at, at, at + interval '5 ms',
-        'finished', case when id %% 100000 = 0 then 'error' else 'success' end
+        'ended', 'finished', case when id %% 100000 = 0 then 'error' else 'success' end
     from owners, (select generate_series(1, %(runs)s) as id) series,
         lateral (select now() - interval '80 days' * (1 - id::float8 / %(runs)s) as at) time
 """

@@ -11,8 +11,9 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import make_conninfo
 
+from batchwork.admin import AdminConnection
 from batchwork.install import install
-from batchwork.runtime.control import Control
+from batchwork.protocol import RunnerCalls
 from support.database import Database
 from support.server import DEBIAN_BIN, throwaway_server
 
@@ -30,7 +31,7 @@ ACCOUNTS = """
 JOB_SETTINGS = {"timeout": "1 minute", "retries": 2}
 # Asks the private tables, because the public views are too costly to poll beside a benchmark.
 IS_BUSY = """
-    select exists (select from batchwork_private.workers where claim_id is not null)
+    select exists (select from batchwork_private.claims)
         or exists (select from batchwork.upcoming)
         or exists (select from batchwork_private.waiting_steps)
 """
@@ -278,13 +279,13 @@ def idle_tick(bench, future_jobs):
             " select 'p', now() + n * interval '1 hour' from generate_series(1, %s) n",
             future_jobs,
         )
-        control = Control(db.url, "batchwork_tick")
-        with control.db:
-            runner_id = control.call_as_admin("register_runner", "bench", ["default"], None, None)
+        calls = RunnerCalls(AdminConnection(db.url, "batchwork_tick"))
+        with calls.admin.db:
+            calls.register("bench", ["default"], None, None)
             times = []
             for _ in range(500):
                 began = time.perf_counter()
-                control.call_as_admin("tick", runner_id)
+                calls.tick()
                 times.append(time.perf_counter() - began)
         return statistics.median(times) * 1000
 

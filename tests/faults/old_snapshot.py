@@ -1,6 +1,5 @@
 """Jobs under an old snapshot, which keeps every dead row version in the queue's tables."""
 
-from batchwork.runtime.worker import CLAIMS_PER_ID
 from faults.scripted import ScriptedRunner
 
 FEEDS = {
@@ -15,34 +14,38 @@ class Queue:
         self._db = db
         self._feed = FEEDS[feed]
         self._runner = ScriptedRunner(db)
-        self._succeeded = self._claims = 0
+        self._done = 0
 
     def hold_snapshot(self):
         self._db.session().execute("begin isolation level repeatable read; select")
 
     def push(self, jobs, per_claim):
         """Takes jobs through claims, and ends them without running their bodies."""
-        self._db.execute(self._feed, jobs)
+        self._enqueue(jobs)
         while jobs:
-            jobs -= self._finish(self._runner.claim(100 * per_claim, self._succeeded))
+            jobs -= self._finish(self._runner.claim(self._done, max(self._done, 1) / per_claim / 3))
 
     def measure_claim(self):
         """The milliseconds and buffers of a claim of one new job."""
-        self._db.execute(self._feed, 1)
-        call = self._runner.claim_call(succeeded=self._succeeded)
-        (told,) = self._runner.control.value(
-            f"explain (analyze, buffers, format json) select {call}"
-        )
-        assert self._finish(self._runner.claim_in_hand()) == 1
+        self._enqueue(1)
+        worker, held = self._runner.worker, self._runner.held
+        call = f"batchwork_private.claim({worker.id}, {held.id}, {self._done}, 0, true)"
+        with worker.admin.db.transaction(force_rollback=True):
+            explain = f"explain (analyze, buffers, format json) select {call}"
+            ((told,),) = worker.admin.db.execute(explain).fetchone()
+        assert self._finish(self._runner.claim(self._done)) == 1
         plan = told["Plan"]
         return told["Execution Time"], plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
 
+    def _enqueue(self, jobs):
+        self._db.execute(self._feed, jobs)
+        while not self._runner.supervisor.tick():
+            pass
+
     def _finish(self, claim):
-        self._runner.owner.execute(
-            "select batchwork_private.finish_quietly(%s, %s, '{0}')", claim["id"], claim["runs"]
+        self._runner.session.send(
+            f"select batchwork_private.record_result({claim.id}, index, null, null, null, true)"
+            f" from generate_series(1, {claim.size}) index"
         )
-        self._claims += 1
-        if self._claims % CLAIMS_PER_ID == 0:
-            self._runner.renew()
-        self._succeeded = len(claim["runs"])
-        return self._succeeded
+        self._done = claim.size
+        return claim.size

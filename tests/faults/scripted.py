@@ -1,64 +1,56 @@
 """A runner with one worker whose every call a test makes itself, to force one order of events."""
 
-import json
-
-from batchwork.runtime.control import SETTINGS
+from batchwork.admin import AdminConnection
+from batchwork.protocol import Login, RunnerCalls, WorkerCalls
+from batchwork.session.attempt import Attempt, Work
+from batchwork.session.pool import Sessions
 
 
 class ScriptedRunner:
-    def __init__(self, db):
-        self.supervisor, self.control, self.owner = db.session(), db.session(), db.session()
-        self.control.execute(SETTINGS)
-        self.id = self.supervisor.value(
-            "select batchwork_private.register_runner(current_user, 'scripted', '{default}', null, null)"
-        )
-        self.worker_id = self.control.value(
-            "select batchwork_private.register_worker(current_user, %s, 1, '{sql}', '{}')", self.id
-        )
+    def __init__(self, db, kinds=("sql",)):
+        self.supervisor = RunnerCalls(AdminConnection(db.url, "batchwork_tick"))
+        self.supervisor.register("scripted", ["default"], None, None)
+        admin = AdminConnection(db.url, "batchwork_work")
+        self.worker = WorkerCalls(admin, self.supervisor.id, 1, list(kinds), [])
+        self._sessions = Sessions(self.worker)
+        self.held = None
 
-    def claim_call(self, pace=0, succeeded=0):
-        return f"batchwork_private.claim({self.worker_id}, {pace}, {succeeded}, true)"
+    @property
+    def session(self):
+        return self._sessions.of(self.held.owner)
 
-    def claim_in_hand(self):
-        query = "select claim_id as id, run_ids as runs, step_nos as steps from batchwork_private.workers"
-        return self.control.row(f"{query} where id = %s", self.worker_id)._asdict()
+    def claim(self, done=0, share=0.0):
+        """Completes the claim in hand, and returns the next. None if there is no work."""
+        answer = self.worker.claim(self.held and self.held.id, done, share, True)
+        if isinstance(answer, Login):
+            self._sessions.log_in(answer.owner, answer.login)
+            answer = self.worker.claim(None, 0, 0.0, True)
+        self.held = None if isinstance(answer, float) else answer
+        return self.held
 
-    def claim(self, pace=0, succeeded=0):
-        query = f"select {self.claim_call(pace, succeeded)}"
-        if "login" not in (answer := self.control.value(query)):
-            return answer
-        backend = self.owner.row(
-            "select pid, backend_start from pg_stat_activity where pid = pg_backend_pid()"
-        )
-        self.control.execute(
-            "select batchwork_private.open_session(%s, %s, %s, %s)",
-            self.worker_id,
-            answer["owner"],
-            *backend,
-        )
-        return self.control.value(query)
+    def attempt(self, index=1):
+        segment = next(part for part in self.held.segments if index <= part.last)
+        work = Work(self.worker, self._sessions, self.session, self.held, segment)
+        return Attempt(work, index, segment.run_id, segment.step_no)
 
-    def perform(self, claim, place):
-        names = f"{claim['id']}, {claim['runs'][place]}, {claim['steps'][place]}"
-        self.owner.execute(f"""
-            select batchwork_private.perform_task(batchwork_private.enter_step({names}));
-            select batchwork_private.finish_action({names}, '{{}}', '{{}}')
-        """)
-
-    def fail(self, claim, place):
-        self.control.execute(
-            "select batchwork_private.report_notes(%s, %s, %s, %s, true)",
-            self.worker_id,
-            claim["runs"][place],
-            claim["steps"][place],
-            json.dumps({"message": "it failed"}),
+    def begin(self, index=1, isolation="read committed"):
+        """Enters a step and writes its run's id to `marks`, without committing."""
+        self.session.send(
+            f"{self.attempt(index).enter}; begin isolation level {isolation};"
+            " insert into marks values (batchwork.run_id())"
         )
 
-    def renew(self):
-        query = "select batchwork_private.renew_worker(%s)"
-        self.worker_id = self.control.value(query, self.worker_id)
+    def commit(self, index=1):
+        attempt = self.attempt(index)
+        attempt.commit(attempt.record_result())
 
-    def supervise(self, function, *args):
-        placeholders = ", ".join(["%s"] * (1 + len(args)))
-        query = f"select batchwork_private.{function}(current_user, {placeholders})"
-        return self.supervisor.value(query, self.id, *args)
+    def perform(self, index=1):
+        self.begin(index)
+        self.commit(index)
+
+    def fail(self, index=1):
+        self.worker.report(self.held.id, index, {"message": "it failed"}, failed=True)
+
+    def vanish(self):
+        """As when its host is cut off: the runner is gone, and the owner's backend stays."""
+        self.supervisor.admin.db.close()

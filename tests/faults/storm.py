@@ -96,7 +96,7 @@ class Storm:
             self._hosts[-1].keep_alive()
             return not admin.value(f"""
                 select exists (select from {UNFINISHED}) or exists (table batchwork.upcoming)
-                    or exists (select from batchwork_private.workers where claim_id is not null)
+                    or exists (select from batchwork_private.claims)
             """) and not self._work.resume_interrupted(admin)
 
         with contextlib.suppress(AssertionError):  # the audit names what is stuck

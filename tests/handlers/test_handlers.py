@@ -91,7 +91,7 @@ def test_a_slow_job_in_a_shared_claim_holds_up_no_others_and_can_be_canceled(act
     actor.start_runner("--workers", 2, *IMPORT)
     actor.wait_until("select count(*) = 299 from batchwork.task_log where result = 'success'")
     actor.execute("select batchwork.cancel(%s)", runs[150])
-    actor.wait_until("select count(*) = 2 from batchwork_private.workers where claim_id is null")
+    actor.wait_until("select (workers, busy) = (2, 0) from batchwork.runners")
     assert actor.value("select max(attempts) from batchwork.step_log") == 1
 
 

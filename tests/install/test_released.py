@@ -138,6 +138,8 @@ def test_every_public_relation_shows_what_it_showed(old):
         ongoing = old.reporting if name in ("run_reports", "notifications") else old.unfinished
         if name == "attempt_log":  # an attempt that was under way may be forgotten
             rows = [row for row in rows if row["run_id"] not in ongoing or row["finished_at"]]
+        if name == "active_runs":  # the upgrade ends work whose outcome is unknown
+            rows = [row for row in rows if row["path"] != "killed/outside"]
         return counted(
             {
                 key: row[key]

@@ -30,6 +30,7 @@ FUNCTIONS = f"""
             or prosecdef and has_function_privilege('public', oid, 'execute'))
 """
 OWN_RUNS = {"scheduled_jobs", "steps", "attempts", "rejects", "batches", "chunks", "kept_reports"}
+OWN_RUNS |= {"lock_wakeups"}
 DEFINITIONS = {"processes", "process_parameters", "process_reports", "compiled", "binned"}
 MAY_CHANGE = {"stranger": set(), "run": OWN_RUNS, "edit": OWN_RUNS | DEFINITIONS}
 HIDDEN_ROW = r'hush|"(path|job_name)": "secret["/]'

@@ -83,3 +83,18 @@ def act(ctx):
                 ctx.db.execute("select %s", [1])
             ctx.db.execute("create temp table litter (); set work_mem = '77MB'")
             ctx.db.row_factory = psycopg.rows.dict_row
+
+
+@batchwork.handler("isolation")
+def isolation(ctx):
+    ctx.db.execute("insert into marks (note) values (current_setting('transaction_isolation'))")
+
+
+@batchwork.handler("send")
+def send(ctx):
+    for statement in ctx.params["sql"]:
+        try:
+            ctx.db.execute(statement)
+        except psycopg.Error:
+            if not ctx.params.get("swallow"):
+                raise

@@ -6,25 +6,25 @@ import re
 from datetime import datetime
 
 from batchwork.cli.render.text import printable
-from batchwork.tools import HIDDEN, Tools
+from batchwork.resources import HIDDEN, Resources
 
 PASSWORD = re.compile(
     r"(://[^:/\s]*:)\S+(?=@)|(password\s*=\s*)('(?:\\.|[^'])*'|[^\s&]+)", re.IGNORECASE
 )
 
 
-def without_secrets(text: str, tools: Tools) -> str:
-    return PASSWORD.sub(lambda found: (found[1] or found[2]) + HIDDEN, tools.hide_secrets(text))
+def without_secrets(text: str, resources: Resources) -> str:
+    return PASSWORD.sub(lambda found: (found[1] or found[2]) + HIDDEN, resources.hide_secrets(text))
 
 
 class LineFormatter(logging.Formatter):
-    def __init__(self, tools: Tools, *, as_json: bool) -> None:
+    def __init__(self, resources: Resources, *, as_json: bool) -> None:
         super().__init__()
-        self._tools = tools
+        self._resources = resources
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        message = without_secrets(super().format(record), self._tools)
+        message = without_secrets(super().format(record), self._resources)
         time = (
             datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="milliseconds")
         )
@@ -42,9 +42,9 @@ class LineFormatter(logging.Formatter):
         )
 
 
-def configure(tools: Tools, *, as_json: bool) -> None:
+def configure(resources: Resources, *, as_json: bool) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(LineFormatter(tools, as_json=as_json))
+    handler.setFormatter(LineFormatter(resources, as_json=as_json))
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("batchwork").setLevel(logging.INFO)

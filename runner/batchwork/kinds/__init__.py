@@ -11,18 +11,18 @@ import pkgutil
 from collections.abc import Iterable
 from typing import Protocol, cast
 
+from batchwork.resources import Resources
 from batchwork.task import Task
-from batchwork.tools import Tools
 
 
 class Kind(Protocol):
-    def available(self, tools: Tools) -> bool:
-        """Whether a runner with these tools can serve the kind."""
+    def available(self, resources: Resources) -> bool:
+        """Whether a runner with these resources can serve the kind."""
 
     def execute(self, task: Task) -> None: ...
 
 
-def served_with(tools: Tools) -> dict[str, Kind]:
+def served_with(resources: Resources) -> dict[str, Kind]:
     kinds = {
         module.name.rstrip("_"): cast(Kind, importlib.import_module(f"{__name__}.{module.name}"))
         for module in pkgutil.iter_modules(__path__)
@@ -30,11 +30,11 @@ def served_with(tools: Tools) -> dict[str, Kind]:
     return {
         need: kind
         for name, kind in kinds.items()
-        if kind.available(tools)
-        for need in (name, *(f"{name}/{offer}" for offer in _offers(kind, tools)))
+        if kind.available(resources)
+        for need in (name, *(f"{name}/{offer}" for offer in _offers(kind, resources)))
     }
 
 
-def _offers(kind: Kind, tools: Tools) -> Iterable[str]:
+def _offers(kind: Kind, resources: Resources) -> Iterable[str]:
     """A kind whose steps each need something by name (need_of_<kind> in SQL) also has `offers`."""
-    return kind.offers(tools) if hasattr(kind, "offers") else ()
+    return kind.offers(resources) if hasattr(kind, "offers") else ()

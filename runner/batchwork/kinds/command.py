@@ -11,10 +11,10 @@ import psutil
 
 from batchwork.errors import BatchworkError
 from batchwork.files.confine import inside
+from batchwork.forking.process_tree import descendants_of, send
 from batchwork.placeholders import as_text, fill
-from batchwork.runtime.family import family_of, send
+from batchwork.resources import Resources
 from batchwork.task import Task
-from batchwork.tools import Tools
 from batchwork.transcript import Transcript
 
 # Any other variable of the runner's could be a credential.
@@ -22,16 +22,16 @@ INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "T
 SECONDS_TO_TIDY_UP = 0.4
 
 
-def available(tools: Tools) -> bool:
-    return tools.allow_commands
+def available(resources: Resources) -> bool:
+    return resources.allow_commands
 
 
-def offers(tools: Tools) -> Iterable[str]:
-    return tools.secrets
+def offers(resources: Resources) -> Iterable[str]:
+    return resources.secrets
 
 
 def execute(task: Task) -> None:
-    output = Transcript(task.tools)
+    output = Transcript(task.resources)
     try:
         code = _run(task, output)
     finally:
@@ -46,7 +46,7 @@ def execute(task: Task) -> None:
 
 
 def _run(task: Task, output: Transcript) -> int:
-    argv, folder = task.options["argv"], task.tools.files
+    argv, folder = task.options["argv"], task.resources.files
     if directory := task.options["directory"]:
         folder = inside(folder, directory) if folder else directory
     with _ending_new_processes():
@@ -95,11 +95,11 @@ def _environment(task: Task) -> dict[str, str]:
 def _ending_new_processes() -> Iterator[None]:
     """Ends what was started meanwhile, even if it has left the process group or lost its parent."""
     worker = os.getpid()
-    before = family_of(worker)
+    before = descendants_of(worker)
     try:
         yield
     finally:
-        if left := family_of(worker) - before:
+        if left := descendants_of(worker) - before:
             send(signal.SIGTERM, left)
             psutil.wait_procs(left, SECONDS_TO_TIDY_UP)
-            send(signal.SIGKILL, (left | family_of(worker)) - before)
+            send(signal.SIGKILL, (left | descendants_of(worker)) - before)

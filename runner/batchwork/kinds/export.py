@@ -12,21 +12,21 @@ from batchwork.files.confine import inside
 from batchwork.files.patterns import fill_in
 from batchwork.files.write.query import Query
 from batchwork.files.write.text import write_csv, write_json_lines
+from batchwork.resources import Resources
 from batchwork.task import Task
-from batchwork.tools import Tools
 
 FORMATS = {".xlsx": "xlsx", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
 
-def available(tools: Tools) -> bool:
-    return tools.files is not None
+def available(resources: Resources) -> bool:
+    return resources.files is not None
 
 
 def execute(task: Task) -> None:
-    assert task.tools.files
+    assert task.resources.files
     options = task.options
     name = fill_in(options["file"], {"run_id": task.run_id, **task.params}, _part_of_a_name)
-    path, suffix = inside(task.tools.files, name), Path(name).suffix.lower()
+    path, suffix = inside(task.resources.files, name), Path(name).suffix.lower()
     if path.is_dir():
         raise BatchworkError(f"cannot write {name}: it is a folder")
     query = Query(task, task.body)

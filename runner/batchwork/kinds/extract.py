@@ -8,16 +8,16 @@ from psycopg import sql
 from batchwork.errors import BatchworkError
 from batchwork.files.load.destination import WAITING_ROWS, Destination
 from batchwork.files.read.table import key
+from batchwork.resources import Resources
 from batchwork.task import Task
-from batchwork.tools import Tools
 
 
-def available(tools: Tools) -> bool:
-    return bool(tools.sources)
+def available(resources: Resources) -> bool:
+    return bool(resources.sources)
 
 
-def offers(tools: Tools) -> Iterable[str]:
-    return tools.sources
+def offers(resources: Resources) -> Iterable[str]:
+    return resources.sources
 
 
 def execute(task: Task) -> None:

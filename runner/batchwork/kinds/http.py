@@ -10,19 +10,19 @@ from urllib.parse import quote, urlencode, urlsplit
 from batchwork import __version__
 from batchwork.errors import BatchworkError
 from batchwork.placeholders import PLACEHOLDER, as_json, as_text, fill, fill_json
+from batchwork.resources import Resources
 from batchwork.task import Task
-from batchwork.tools import Tools
 from batchwork.transcript import Transcript
 
 MOST_BYTES_READ = 10 * 2**20
 
 
-def available(tools: Tools) -> bool:
+def available(resources: Resources) -> bool:
     return True
 
 
-def offers(tools: Tools) -> Iterable[str]:
-    return tools.secrets
+def offers(resources: Resources) -> Iterable[str]:
+    return resources.secrets
 
 
 def execute(task: Task) -> None:
@@ -39,7 +39,7 @@ def execute(task: Task) -> None:
     request = f"{method} {options['url'].partition('?')[0]}"
     query = "select extract(epoch from %s::interval)::float8"
     seconds = task.db.execute(query, [options["timeout"]]).fetchall()[0][0]
-    answer = Transcript(task.tools, login)
+    answer = Transcript(task.resources, login)
     try:
         with (
             httpx.Client(timeout=None) as client,
@@ -51,7 +51,7 @@ def execute(task: Task) -> None:
                 if answer.size > MOST_BYTES_READ:
                     break
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        raise BatchworkError(task.tools.hide_secrets(f"{request}: {error}", login)) from None
+        raise BatchworkError(task.resources.hide_secrets(f"{request}: {error}", login)) from None
     finally:
         task.set_output(answer.text())
     code = response.status_code

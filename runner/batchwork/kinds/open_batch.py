@@ -1,11 +1,11 @@
 """Loads ledger files to the points of view that their names give."""
 
+from batchwork.resources import Resources
 from batchwork.task import Task
-from batchwork.tools import Tools
 
 
-def available(tools: Tools) -> bool:
-    return tools.files is not None
+def available(resources: Resources) -> bool:
+    return resources.files is not None
 
 
 def execute(task: Task) -> None:

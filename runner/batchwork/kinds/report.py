@@ -7,13 +7,13 @@ from batchwork.errors import BatchworkError
 from batchwork.files.write.page import write_html
 from batchwork.files.write.query import Query
 from batchwork.files.write.text import write_csv
+from batchwork.resources import Resources
 from batchwork.task import Task
-from batchwork.tools import Tools
 
 MOST_MEGABYTES = 50
 
 
-def available(tools: Tools) -> bool:
+def available(resources: Resources) -> bool:
     return True
 
 

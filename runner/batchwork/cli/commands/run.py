@@ -12,7 +12,7 @@ from batchwork.cli import runner_log
 from batchwork.cli.credential_options import named_values
 from batchwork.cli.options import db_option
 from batchwork.errors import BatchworkError, describe
-from batchwork.tools import Tools
+from batchwork.resources import Resources
 
 
 @click.command()
@@ -104,11 +104,11 @@ def run(
     log_format: str,
 ) -> None:
     """Fire due jobs and run them, until stopped."""
-    from batchwork.runtime.settings import RunnerSettings
-    from batchwork.runtime.supervisor import Supervisor
+    from batchwork.settings import RunnerSettings
+    from batchwork.supervisor.loop import Supervisor
 
-    tools = Tools(files, allow_commands, smtp, channels, sources, secrets)
-    runner_log.configure(tools, as_json=log_format == "json")
+    resources = Resources(files, allow_commands, smtp, channels, sources, secrets)
+    runner_log.configure(resources, as_json=log_format == "json")
     settings = RunnerSettings(
         conninfo=database.locate(db),
         workers=workers,
@@ -117,17 +117,17 @@ def run(
         interval_ms=interval,
         grace_seconds=grace,
         drain=drain,
-        tools=tools,
+        resources=resources,
     )
     try:
         with contextlib.ExitStack() as stack:
             if metrics_port is not None:
-                from batchwork.runtime import metrics  # an extra
+                from batchwork.supervisor import metrics  # an extra
 
                 stack.enter_context(metrics.serving(settings.conninfo, metrics_host, metrics_port))
             Supervisor(settings).run()
     except (BatchworkError, psycopg.Error) as error:
         if log_format == "plain":
-            raise BatchworkError(runner_log.without_secrets(describe(error), tools)) from error
+            raise BatchworkError(runner_log.without_secrets(describe(error), resources)) from error
         logging.getLogger("batchwork").error("%s", describe(error))
         raise SystemExit(1) from error

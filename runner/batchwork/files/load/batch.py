@@ -78,8 +78,8 @@ class Batch:
     """The files that one step takes."""
 
     def __init__(self, task: Task) -> None:
-        assert task.tools.files
-        self.root = Path(os.path.realpath(task.tools.files))
+        assert task.resources.files
+        self.root = Path(os.path.realpath(task.resources.files))
         self.id = ""
         self._task = task
         self._settle = float(

@@ -121,7 +121,7 @@ class Import:
         with open_table(path, [each.column.label for each in self._columns], form) as table:
             layout = import_layout(table, self._columns, form)
             note = layout.ignore_unknown()
-            reader = Reader(task.control, table, layout, form)
+            reader = Reader(task.admin, table, layout, form)
             copier.load(
                 reader,
                 self._writer(reader),

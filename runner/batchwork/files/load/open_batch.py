@@ -83,7 +83,7 @@ class OpenBatch:
 
     def _ask_period(self, label: str) -> str | None:
         query = "select to_char(batchwork_private.read_period(%s), 'YYYY-MM-DD')"
-        period: str | None = self._task.control.execute(query, [label]).fetchall()[0][0]
+        period: str | None = self._task.admin.execute(query, [label]).fetchall()[0][0]
         return period
 
     def _plan(self, task: Task, file: File) -> dict[str, Any]:
@@ -149,7 +149,7 @@ class OpenBatch:
         with open_table(path, self._target.header_names, form) as table:
             ledger = Ledger(table, self._target, plan, form, self._read_period)
             note = ledger.layout.ignore_unknown()
-            reader = Reader(task.control, table, ledger.layout, form, is_ledger=True)
+            reader = Reader(task.admin, table, ledger.layout, form, is_ledger=True)
             self._merge(task, load, reader, ledger.amount_periods, note)
 
     def _merge(

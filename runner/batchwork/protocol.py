@@ -1,0 +1,342 @@
+"""All that a runner says to the engine. sql/90_worker_api is the other side."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal, TypedDict, cast
+
+from batchwork.admin import AdminConnection
+from batchwork.jsontext import loads, to_json
+
+STALE = "BW007"
+# INFO messages: whether the notices since the last one belong to records that were kept, and
+# which step of a claim the server's loop has come to.
+KEPT, ROLLED_BACK, NEXT_STEP = b"BW100", b"BW101", b"BW103"
+
+Notes = dict[str, Any]  # by the names of attempt_log's columns
+
+
+class Batch(TypedDict):
+    columns: str
+    atomic: bool
+    most_records: int
+
+
+class Params(TypedDict):
+    """A handler's declared parameters, and whether it also sees others."""
+
+    types: dict[str, str]
+    columns: str
+    sees_all: bool
+
+
+# run_id, step_no, due_at, and params as JSON
+Input = tuple[int, int, str, str]
+
+
+@dataclass(slots=True)
+class Segment:
+    """Steps `first` to `last` of a claim, counted from 1. The ids are those of the first."""
+
+    first: int
+    last: int
+    run_id: int
+    step_no: int
+    executor: Literal["program", "handler", "outside", "kind", "test", "sql"]
+    name: str
+    settings: list[str]
+    program: str
+    params: Params
+    batch: Batch | None
+
+
+@dataclass(slots=True)
+class Claim:
+    id: int
+    owner: int
+    size: int
+    window: float  # the seconds in which its steps may begin
+    segments: list[Segment]
+    inputs: list[Input]  # for handlers
+
+
+@dataclass(slots=True)
+class Login:
+    """The worker must open a session as this role before it can claim."""
+
+    login: str
+    owner: int
+
+
+class Orphan(TypedDict):
+    pid: int
+    started: str
+    role: str
+
+
+class Heartbeat(TypedDict):
+    lease: float
+    digest: str
+
+
+class Recovery(TypedDict):
+    revoked: list[int]
+    orphans: list[Orphan]
+    recovering: bool
+
+
+class _Calls:
+    def __init__(self, admin: AdminConnection) -> None:
+        self.admin = admin
+
+    def _call(self, function: str, *args: Any, as_admin: bool = False) -> Any:
+        placeholders = ", ".join(["current_user"] * as_admin + ["%s"] * len(args))
+        query = f"select batchwork_private.{function}({placeholders})"
+        return self.admin.db.execute(query, args).fetchall()[0][0]
+
+
+class RunnerCalls(_Calls):
+    """A supervisor's calls. They count only on the connection that registered."""
+
+    id: int | None = None
+
+    def register(
+        self, name: str, queues: Sequence[str], interval: timedelta | None, known_id: int | None
+    ) -> bool:
+        """False if the runner that was known by this id has been given up."""
+        self.id = self._call("register_runner", name, [*queues], interval, known_id, as_admin=True)
+        return self.id is not None
+
+    def heartbeat(self) -> Heartbeat:
+        return cast(Heartbeat, self._own("heartbeat"))
+
+    def recover(self) -> Recovery:
+        return cast(Recovery, self._own("recover"))
+
+    def tick(self) -> float:
+        """Returns the seconds until the next."""
+        return float(self._own("tick"))
+
+    def split_claim(self, claim: int, current: int) -> None:
+        self._own("split_slow_claim", claim, current)
+
+    def report_exit(self, worker_no: int, reason: str) -> bool:
+        """False if it must be reported again."""
+        return bool(self._own("report_exit", worker_no, reason))
+
+    def prune(self) -> bool:
+        """True if there is more."""
+        return bool(self._own("prune"))
+
+    def coming_owners(self) -> dict[str, int]:
+        return dict(self._own("coming_owners"))
+
+    def report_login(self, owner: int, failure: str | None) -> None:
+        self._own("report_login", owner, failure)
+
+    def offer_routes(self, routes: list[str]) -> None:
+        self._own("offer_routes", routes)
+
+    def is_drained(self, workers: int) -> bool:
+        return bool(self._own("is_drained", workers) and not self._own("has_messages"))
+
+    def revoke(self) -> None:
+        self._own("revoke_runner")
+
+    def retire(self) -> bool:
+        """False while some of its work has not been given back."""
+        return bool(self._own("retire_runner"))
+
+    def _own(self, function: str, *args: Any) -> Any:
+        return self._call(function, self.id, *args, as_admin=True)
+
+
+class SenderCalls(_Calls):
+    def __init__(self, admin: AdminConnection, runner_id: int) -> None:
+        super().__init__(admin)
+        self._runner_id = runner_id
+
+    def take_message(self, routes: list[str]) -> dict[str, Any]:
+        """Empty if there is none."""
+        return self._call("take_message", self._runner_id, routes, as_admin=True) or {}
+
+    def attachments(self, message: int) -> list[tuple[str, bytes, str | None]]:
+        """Each file's name and content, or why it is left out."""
+        query = "select * from batchwork_private.attachments_of(current_user, %s)"
+        return self.admin.db.execute(query, [message], binary=True).fetchall()
+
+    def complete_message(self, message: int, problem: str | None, is_final: bool) -> None:
+        self._call("complete_message", self._runner_id, message, problem, is_final, as_admin=True)
+
+
+class WorkerCalls(_Calls):
+    """A worker's calls on its admin connection, where no rollback of a job takes them back."""
+
+    def __init__(
+        self,
+        admin: AdminConnection,
+        runner_id: int,
+        number: int,
+        kinds: list[str],
+        handlers: list[str],
+    ) -> None:
+        super().__init__(admin)
+        self.id: int = self._call(
+            "register_worker", runner_id, number, kinds, handlers, as_admin=True
+        )
+
+    def claim(
+        self, last: int | None, done: int, share: float, wanted: bool
+    ) -> Claim | Login | float:
+        """Completes the last claim. Returns the next, or how many seconds to wait for work."""
+        query = "select batchwork_private.claim(%s::int, %s::bigint, %s::int, %s, %s)::text"
+        cursor = self.admin.db.execute(query, [self.id, last, done, share, wanted], prepare=True)
+        answer = loads(cursor.fetchall()[0][0])
+        if "wait" in answer:
+            return float(answer["wait"])
+        if "login" in answer:
+            return Login(**answer)
+        answer["window"] = float(answer["window"])
+        return Claim(**answer | {"segments": [Segment(**part) for part in answer["segments"]]})
+
+    def report(self, claim: int, index: int, notes: Notes, *, failed: bool) -> None:
+        self._call("report_step", self.id, claim, index, failed, to_json(notes))
+
+    def report_progress(
+        self, claim: int, done: int | None, total: int | None, uncommitted: int | None
+    ) -> None:
+        self._call("report_progress", self.id, claim, done, total, uncommitted)
+
+    def keep_batch(self, claim: int) -> bool:
+        return bool(self._call("keep_batch", self.id, claim))
+
+    def advance_test(
+        self, claim: int, outcome: str | None, notes: Notes, *, failed: bool
+    ) -> Segment | None:
+        answer = self._call("advance_test", self.id, claim, failed, outcome, to_json(notes))
+        return Segment(**answer) if answer else None
+
+    def step_key(self, run_id: int, step_no: int) -> str:
+        return str(self._call("step_key", self.id, run_id, step_no))
+
+    def open_session(self, owner: int, pid: int, started: str) -> None:
+        self._call("open_session", self.id, owner, pid, started)
+
+    def close_session(self, pid: int) -> None:
+        self._call("close_session", self.id, pid)
+
+    def report_login_failure(self, owner: int, reason: str) -> None:
+        self._call("report_login_failure", self.id, owner, reason)
+
+
+class OwnerStatements:
+    """A worker's statements in an owner's session. They are text, so that one round trip can carry
+    several: whole numbers are written out, and all else goes through psycopg's `quote`."""
+
+    DESCRIBE_STEP = "select batchwork_private.describe_step()"
+    READ_OUTCOME = "select pg_catalog.current_setting('batchwork.outcome')"
+    # A cursor WITH HOLD is read to its end at COMMIT, so this one makes COMMIT fail.
+    FORBID_COMMIT = (
+        "declare batchwork_guard cursor with hold for select batchwork_private.refuse_commit()"
+    )
+    ALLOW_COMMIT = "close batchwork_guard"
+
+    def __init__(self, quote: Callable[[str | None], str]) -> None:
+        self._quote = quote
+
+    def text_array(self, values: Sequence[str]) -> str:
+        return f"array[{', '.join(map(self._quote, values))}]::text[]"
+
+    def enter_segment(self, claim: int, first: int, last: int, ms: int, settings: str) -> str:
+        return f"select batchwork_private.enter_segment({claim}, {first}, {last}, {ms}, {settings})"
+
+    def enter_step(
+        self, claim: int, run_id: int, step_no: int, due_at: str, settings: str, *, reset: bool
+    ) -> str:
+        return (
+            f"select {'batchwork_private.reset_session(true), ' * reset}batchwork_private.enter_step("
+            f"{claim}, {run_id}, {step_no}, {self._quote(due_at)}, {settings})"
+        )
+
+    def cast_params(self, claim: int, first: int, last: int, columns: str) -> str:
+        """A row for each step. `columns` is SQL that the engine has composed."""
+        return (
+            f"select param.* from pg_catalog.unnest(batchwork_private.claimed_steps({claim}, {first},"
+            f" {last})) step, pg_catalog.jsonb_to_record(step.params) param ({columns})"
+        )
+
+    def reset_session(self) -> str:
+        return "select batchwork_private.reset_session(false)"
+
+    def run(self, program: str) -> str:
+        return f"do {self._quote(program)}"
+
+    def record_result(
+        self, claim: int, index: int, rows: int | None, details: Notes, notes: Notes
+    ) -> str:
+        return (
+            f"select batchwork_private.record_result({claim}, {index},"
+            f" {'null' if rows is None else rows}, {self._json(details)}, {self._json(notes)}, true)"
+        )
+
+    def record_outcome(self, claim: int, index: int, notes: Notes) -> str:
+        return f"select batchwork_private.record_outcome({claim}, {index}, {self._json(notes)})"
+
+    def hold_claim(self, claim: int) -> str:
+        return f"select batchwork_private.hold_claim({claim})"
+
+    def store_rejects(self, rejects: Sequence[Notes]) -> str:
+        return f"select batchwork_private.store_rejects({self._json(rejects)})"
+
+    def statements_to_send(self, columns: str | None, record: str | None) -> str:
+        """Its value is a JSON array."""
+        arguments = f"{self._quote(columns)}, {self._quote(record)}"
+        return f"select pg_catalog.to_json(batchwork_private.statements_to_send({arguments}))"
+
+    def judge_error(self, notes: Notes) -> str:
+        fields = (self._quote(notes.get(name)) for name in ("sqlstate", "message", "context"))
+        return f"select batchwork_private.judge_error({', '.join(fields)})"
+
+    def prepare_records(self, columns: str, checking: bool) -> str:
+        return (
+            "select batchwork_private.prepare_records("
+            f"batchwork_private.current_task(), {self._quote(columns)}, {checking})"
+        )
+
+    def run_chunk(self, claim: int, after: int, most: int, span: int, guarded: bool) -> str:
+        """Its row is the first position, how many were processed, and the rejects."""
+        arguments = f"{claim}, {after}, {most}, {span}, {guarded}, null, null, null"
+        return f"call batchwork_private.run_chunk({arguments})"
+
+    def loop_position(self) -> str:
+        return "select batchwork_private.loop_position()"
+
+    def take_items(self, claim: int, after: int, most: int) -> str:
+        """A row for each record: the first position, the room for rejects, and its columns."""
+        return (
+            f"select first_position, reject_room, item.* from batchwork_private.take_chunk({claim},"
+            f" {after}), pg_catalog.unnest(records[:{most}]::pg_temp.batchwork_item[]) item"
+        )
+
+    def take_record(self, claim: int, after: int) -> str:
+        """Its row is a position and that record as text."""
+        return (
+            f"select first_position, records[1] from batchwork_private.take_chunk({claim}, {after})"
+        )
+
+    def complete_chunk(
+        self,
+        claim: int,
+        first: int | None,
+        processed: int,
+        rejects: Sequence[Notes],
+        warning: str | None,
+    ) -> str:
+        return (
+            f"select batchwork_private.complete_chunk{'_with_rejects' * bool(rejects)}({claim},"
+            f" {first or 'null'}, {processed}, {self._quote(to_json(rejects) if rejects else '[]')},"
+            f" {self._quote(warning)})"
+        )
+
+    def _json(self, value: object) -> str:
+        return self._quote(to_json(value)) if value else "null"

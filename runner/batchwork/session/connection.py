@@ -1,0 +1,158 @@
+"""A session logged in as a job's owner."""
+
+import contextlib
+import select
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+from psycopg import errors, pq
+from psycopg.pq.abc import PGresult
+from psycopg.rows import tuple_row
+
+from batchwork import database
+from batchwork.errors import BatchworkError, describe
+from batchwork.jsontext import loads
+from batchwork.protocol import OwnerStatements, WorkerCalls
+from batchwork.session.notices import Notices
+
+# A session is opened anew after this long, and so picks up ALTER ROLE ... SET.
+LIFETIME_SECONDS = 600
+USES_BEFORE_PREPARING = 2
+READ_EVERY_SECONDS = 0.002
+IDLE = pq.TransactionStatus.IDLE
+# Whatever a job has made the defaults of its session.
+BEGIN_OWN = "begin read write, isolation level read committed"
+
+
+def text_at(result: PGresult, column: int = 0) -> str:
+    """A value of the first row. Empty if there is none."""
+    value = result.get_value(0, column) if result.ntuples and result.nfields else None
+    return value.decode() if value else ""
+
+
+class OwnerConnection(psycopg.Connection[Any]):
+    """`on_first_use` begins a handler's transaction or savepoint only when it needs one."""
+
+    on_first_use: Callable[[], object] | None = None
+    savepoints = 0
+
+    def use(self) -> None:
+        if begin := self.on_first_use:
+            self.on_first_use = None
+            begin()
+        if self.prepare_threshold is None:
+            self.prepare_threshold = USES_BEFORE_PREPARING
+
+    def cursor(self, *args: Any, **kwargs: Any) -> Any:
+        self.use()
+        return super().cursor(*args, **kwargs)
+
+    def transaction(self, *args: Any, **kwargs: Any) -> Any:
+        self.use()
+        self.savepoints += 1
+        return super().transaction(*args, **kwargs)
+
+    def commit(self) -> None:
+        raise psycopg.ProgrammingError(
+            "Batchwork ends this transaction, together with the step's outcome: return to commit, "
+            "raise to roll back, or use `with ctx.db.transaction():` for a savepoint"
+        )
+
+    rollback = commit
+
+
+class Session:
+    def __init__(self, calls: WorkerCalls, owner: int, role: str) -> None:
+        self.role = role
+        self.db = database.connect_with(OwnerConnection, calls.admin.conninfo_of(role))
+        self.db.prepare_threshold = None
+        self.notices = Notices(self.db.pgconn)
+        self.sql = OwnerStatements(self.quote)
+        self.own_settings: list[str] = []  # names and values that must outlast a reset
+        self._escaping = pq.Escaping(self.db.pgconn)
+        self._expires = time.monotonic() + LIFETIME_SECONDS
+        self._reset = self.sql.reset_session()
+        try:
+            if int(self.value("select pg_catalog.pg_backend_pid()")) != self.db.info.backend_pid:
+                # A pooler passes on start-up options with SET, which RESET ALL would undo.
+                name = f"batchwork worker {calls.id}"
+                self.own_settings = ["client_encoding", "utf8", "application_name", name]
+                self._reset += f"; set client_encoding = utf8; set application_name = '{name}'"
+            backend = self.send(
+                f"{self._reset}; select pid, pg_catalog.to_json(backend_start)"
+                " from pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())"
+            )
+            self.pid = int(text_at(backend))
+            calls.open_session(owner, self.pid, loads(text_at(backend, 1) or '"-infinity"'))
+        except psycopg.Error as error:
+            self.db.close()
+            raise BatchworkError(describe(error)) from error
+        self._poller = select.poll()
+        self._poller.register(self.db.pgconn.socket, select.POLLIN)
+
+    def send(self, script: str) -> PGresult:
+        """Runs statements in one round trip, at a fraction of a cursor's cost. Returns the last result."""
+        result = self.db.pgconn.exec_(script.encode())
+        if result.status == pq.ExecStatus.FATAL_ERROR:
+            raise errors.error_from_result(result)
+        return result
+
+    def send_long(self, script: str, is_far_from_done: Callable[[], bool]) -> None:
+        """For a statement with many notices. Waking for each would slow the server that sends it."""
+        pgconn = self.db.pgconn
+        pgconn.send_query(script.encode())
+        while pgconn.flush():
+            select.select([], [pgconn.socket], [])
+        with contextlib.suppress(psycopg.OperationalError):  # the results tell of a lost connection
+            while pgconn.is_busy():
+                if is_far_from_done():
+                    time.sleep(READ_EVERY_SECONDS)
+                self._poller.poll()
+                pgconn.consume_input()
+        for result in list(iter(pgconn.get_result, None)):
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                raise errors.error_from_result(result)
+
+    def value(self, script: str) -> str:
+        return text_at(self.send(script))
+
+    def query(self, script: str) -> psycopg.Cursor[tuple[Any, ...]]:
+        """For rows as Python values. The cursor is at the last statement's result."""
+        cursor = psycopg.Cursor(self.db, row_factory=tuple_row)
+        return cursor.execute(script.encode(), prepare=False).set_result(-1)
+
+    def quote(self, text: str | None) -> str:
+        if text is None:
+            return "null"
+        storable = text.replace("\0", "?").encode(errors="replace")
+        return bytes(self._escaping.escape_literal(storable)).decode()
+
+    @property
+    def in_transaction(self) -> bool:
+        return self.db.pgconn.transaction_status != IDLE
+
+    def rollback(self) -> None:
+        self.db.on_first_use = None
+        self.send("rollback" if self.in_transaction else "select")
+
+    def reset(self, first: str = "") -> None:
+        """Leaves nothing of one job for the next. `first` travels in the same round trip."""
+        self.db.on_first_use = None
+        self.send(f"{first}; {BEGIN_OWN}; {self._reset}; commit")
+        if self.db.prepare_threshold is not None:
+            self.query("deallocate all")  # so that psycopg forgets them too
+            self.db.prepare_threshold = None
+        self.reset_client()
+
+    def reset_in_transaction(self, first: str) -> None:
+        self.send(f"{first}; {self._reset}")
+        self.notices.clear()
+
+    def reset_client(self) -> None:
+        self.db.row_factory, self.db.cursor_factory = tuple_row, psycopg.Cursor
+
+    def is_usable(self) -> bool:
+        """An idle session has something to read only when the server has ended it."""
+        return not (self.db.closed or self._poller.poll(0) or time.monotonic() > self._expires)

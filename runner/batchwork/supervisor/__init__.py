@@ -1,0 +1,1 @@
+"""`batchwork run`'s main process, which keeps time and looks after its workers."""

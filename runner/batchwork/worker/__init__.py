@@ -1,0 +1,1 @@
+"""A worker process: claims steps and carries them out."""

@@ -1,0 +1,143 @@
+-- What an owner's session knows of the step that it is working on.
+
+create type batchwork_private.claimed_step as (
+    index integer, run_id bigint, step_no integer, due_at text, params jsonb
+);
+
+create or replace function batchwork_private.claimed_steps(claim bigint, first_index integer, last_index integer)
+returns batchwork_private.claimed_step[]
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp
+set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+declare
+    steps batchwork_private.claimed_step[] := array(
+        select (first_index + offset_no - 1, run_id, step_no, to_json(due_at) #>> '{}', params)::batchwork_private.claimed_step
+        from batchwork_private.held_claims held,
+            unnest(run_ids[first_index:last_index], step_nos[first_index:last_index])
+                with ordinality entry (run_id, step_no, offset_no),
+            lateral (
+                select due_at, params from batchwork_private.steps
+                where run_id = entry.run_id and step_no = entry.step_no offset 0) step
+        where held.id = claim);
+begin
+    if steps = '{}' then
+        perform batchwork_private.refuse_stale_attempt();
+    end if;
+    return steps;
+end $$;
+
+-- Sets the session up for a step, until the next reset. `settings` are names and values in turn.
+create or replace function batchwork_private.enter_step(
+    claim bigint, run_id bigint, step_no integer, due_at text, settings text[]
+) returns boolean
+language plpgsql as $$
+declare
+    ignored text := pg_catalog.set_config('batchwork.step', array[claim, run_id, step_no]::text, false)
+        || pg_catalog.set_config('batchwork.due_at', due_at, false);
+begin
+    for name in 1 .. pg_catalog.cardinality(settings) by 2 loop
+        ignored := pg_catalog.set_config(settings[name], settings[name + 1], false);
+    end loop;
+    return true;
+end $$;
+
+-- Enters the first step of a segment, and leaves the segment's bounds where its program reads them.
+create or replace function batchwork_private.enter_segment(
+    claim bigint, first_index integer, last_index integer, milliseconds integer, settings text[]
+) returns void
+language plpgsql as $$
+declare
+    step batchwork_private.claimed_step := (batchwork_private.claimed_steps(claim, first_index, first_index))[1];
+    ignored boolean := batchwork_private.enter_step(claim, step.run_id, step.step_no, step.due_at, settings || array[
+        'batchwork.params', step.params::text, 'batchwork.settings', settings::text,
+        'batchwork.segment', array[claim, first_index, last_index, milliseconds]::text]);
+begin
+end $$;
+
+-- Leaves nothing of one job for the next: DISCARD ALL, less the cached plans. With `keeps_prepared`,
+-- the statements that the worker's driver has prepared stay too.
+create or replace function batchwork_private.reset_session(keeps_prepared boolean) returns boolean
+language plpgsql as $$
+declare
+    ignored text;
+begin
+    reset all;
+    set session authorization default;
+    reset role;
+    execute 'close all';
+    unlisten *;
+    discard temp;
+    discard sequences;
+    if keeps_prepared then
+        for ignored in select name from pg_catalog.pg_prepared_statements where from_sql loop
+            execute pg_catalog.format('deallocate %I', ignored);
+        end loop;
+    else
+        deallocate all;
+    end if;
+    -- The first of these makes the server end a backend whose worker has died, even in mid-statement.
+    ignored := pg_catalog.set_config('client_connection_check_interval', '500', false)
+        || pg_catalog.set_config('client_min_messages', 'notice', false)
+        || pg_catalog.set_config('idle_in_transaction_session_timeout', '0', false)
+        || pg_catalog.pg_advisory_unlock_all()::text;
+    return true;
+end $$;
+
+-- The step that this session has entered. Raises in any other session.
+create or replace function batchwork_private.current_step(expected_action text default null)
+returns batchwork_private.steps
+language plpgsql stable set enable_seqscan = off as $$
+declare
+    entered bigint[] := nullif(current_setting('batchwork.step', true), '')::bigint[];
+    claim batchwork_private.claims := batchwork_private.held_claim(entered[1]);
+    step batchwork_private.steps := batchwork_private.step_at(entered[2], entered[3]::integer);
+begin
+    if (step.claim_id = claim.id or (step.run_id, step.step_no, step.action) = (claim.run_ids[1], claim.step_nos[1], claim.action))
+        is not true or step.action <> expected_action
+    then
+        perform batchwork_private.refuse_stale_attempt();
+    end if;
+    return step;
+end $$;
+
+-- What that step needs from its definition, with the parameters that its process sees.
+create or replace function batchwork_private.current_task() returns batchwork_private.task
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    step batchwork_private.steps := batchwork_private.current_step();
+    process batchwork.processes := (select p from batchwork.processes p where id = step.process_id);
+    compiled batchwork_private.compiled := (select c from batchwork_private.compiled c where process_id = step.process_id);
+    task batchwork_private.task := (step.run_id, step.step_no, process, process.body, compiled.code, step.params,
+        coalesce(step.param_types, '{}') || coalesce(compiled.param_types, '{}'));
+begin
+    -- An edit may have landed since the step was claimed.
+    if process.editors is distinct from '{}' or compiled.inherits_from <> '{}' then
+        perform batchwork_private.fail('42501', problem)
+        from batchwork_private.start_problem(step, process, batchwork_private.role_oid(session_user)) problem
+        where problem is not null;
+    end if;
+    if step.action = 'undo' and step.kind = 'sql' then
+        task.source := process.undo;
+        task.code := (batchwork_private.compile_body(process.undo, guard_commits => false)).code;
+    end if;
+    if step.outside_transaction then
+        task.code := null;
+    end if;
+    if not batchwork_private.sees_all_params(process.kind, compiled) then
+        task.param_types := compiled.param_types;
+        task.params := (
+            select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(step.params) where task.param_types ? key);
+    end if;
+    return task;
+end $$;
+
+create or replace function batchwork.run_id() returns bigint
+language sql stable parallel safe
+return (nullif(current_setting('batchwork.step', true), '')::bigint[])[2];
+comment on function batchwork.run_id is 'Inside a body, at any depth: the id of its run. Else null.';
+
+create or replace function batchwork.due_at() returns timestamptz
+language sql stable parallel safe
+return nullif(current_setting('batchwork.due_at', true), '')::timestamptz;
+comment on function batchwork.due_at is 'Inside a body, at any depth: when its run was due. Else null.';
+
+call batchwork_private.expose('claimed_steps', 'enter_step', 'enter_segment', 'reset_session', 'current_task');

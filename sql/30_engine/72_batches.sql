@@ -1,0 +1,224 @@
+-- A batch is one step that several workers can have at once, each under a claim of its own. The step
+-- stays ready while it has room for another.
+
+-- How a process wants its records handled.
+--   atomic  one transaction for all of them       reject_limit  null for no limit
+create or replace function batchwork_private.batch_rules(
+    step batchwork_private.steps,
+    out atomic boolean, out spreads boolean, out keeps_finished boolean, out reject_limit integer,
+    out most_records integer, out most_workers integer
+)
+language plpgsql stable as $$
+declare
+    process batchwork.processes := (select p from batchwork.processes p where id = step.process_id);
+begin
+    keeps_finished := process.transaction_mode = 'rollback' and process.undo is not null
+        and (process.transaction_type = 'async' or step.outside_transaction);
+    atomic := process.transaction_mode = 'rollback' and not keeps_finished and step.action <> 'undo';
+    -- A body that commits by itself cannot keep its chunk locked against other workers.
+    spreads := process.transaction_type = 'async' and not atomic and not step.outside_transaction;
+    reject_limit := case
+        when step.action = 'undo' then null
+        when process.transaction_mode = 'continue' then process.max_rejects
+        else 0
+    end;
+    select least(chunk_size, case when step.outside_transaction then 1
+        when process.transaction_type = 'async' then process.pool end)
+    into most_records
+    from batchwork_private.batches where run_id = step.run_id and step_no = step.step_no;
+    most_workers := case when spreads then coalesce(process.pool / most_records, 10000) else 1 end;
+end $$;
+
+create or replace function batchwork_private.count_batch_workers(step batchwork_private.steps) returns integer
+language plpgsql stable as $$
+begin
+    return (
+        select count(*) from batchwork_private.claims
+        where action in ('records', 'undo') and run_ids[1] = step.run_id and step_nos[1] = step.step_no
+            and action = step.action and not recovered);
+end $$;
+
+create or replace function batchwork_private.is_past_reject_limit(
+    of_run bigint, number integer, reject_limit integer
+) returns boolean
+language plpgsql stable as $$
+begin
+    if reject_limit is null then
+        return false;
+    end if;
+    return exists (
+        select from batchwork_private.rejects where run_id = of_run and step_no = number
+        offset reject_limit);
+end $$;
+
+-- The rejects of a step in one sentence, as the notes of an attempt. Null if it has none.
+create or replace function batchwork_private.describe_rejects(step batchwork_private.steps)
+returns jsonb
+language sql stable as $$
+    select jsonb_build_object('sqlstate', sqlstate, 'message', case
+        when count(*) over () = 1 then format('record %s was rejected: %s', position, message)
+        else format('%s records were rejected; the first is record %s: %s', count(*) over (), position, message)
+    end)
+    from batchwork_private.rejects where run_id = step.run_id and step_no = step.step_no
+    order by position limit 1
+$$;
+
+-- Null unless every record has been dealt with.
+create or replace function batchwork_private.batch_ending(step batchwork_private.steps)
+returns batchwork_private.ending
+language plpgsql stable as $$
+declare
+    warning text;
+begin
+    if exists (
+        select from batchwork_private.chunks
+        where run_id = step.run_id and step_no = step.step_no and not finished
+    ) or batchwork_private.is_past_reject_limit(
+        step.run_id, step.step_no, (batchwork_private.batch_rules(step)).reject_limit
+    ) then
+        return null;
+    end if;
+    warning := coalesce(batchwork_private.describe_rejects(step) ->> 'message', (
+        select batch.warning from batchwork_private.batches batch
+        where run_id = step.run_id and step_no = step.step_no));
+    return batchwork_private.ending_of(
+        step.run_id, step.step_no, 'finished', case when warning is null then 'success' else 'warning' end, warning);
+end $$;
+
+-- False if the step has no finished records to undo.
+create or replace function batchwork_private.start_undo(step batchwork_private.steps) returns boolean
+language plpgsql as $$
+begin
+    update batchwork_private.steps set status = 'running', action = 'undo', last_action = 'list', losses = 0
+    where run_id = step.run_id and step_no = step.step_no and exists (
+        select from batchwork_private.chunks where run_id = step.run_id and step_no = step.step_no and finished);
+    if not found then
+        return false;
+    end if;
+    perform batchwork_private.enqueue_steps(array[(step.run_id, step.step_no)::batchwork_private.step_id]);
+    return true;
+end $$;
+
+-- Keeps a batch in the queue for as long as it has work for one more worker, and says whether it has.
+-- It joins at the back, so that it makes way for other work.
+create or replace function batchwork_private.offer_batch(step batchwork_private.steps) returns boolean
+language plpgsql as $$
+declare
+    workers integer := batchwork_private.count_batch_workers(step);
+    wants_more boolean := workers < (batchwork_private.batch_rules(step)).most_workers
+        and (step.stopping is null or step.action = 'undo' and not (
+            select undo_abandoned from batchwork_private.batches where run_id = step.run_id and step_no = step.step_no))
+        and exists (
+            select from batchwork_private.chunks
+            where run_id = step.run_id and step_no = step.step_no and finished = (step.action = 'undo')
+            offset workers);
+begin
+    if wants_more and (step.state <> 'ready' or workers = 0) then
+        perform batchwork_private.enqueue_steps(
+            array[(step.run_id, step.step_no)::batchwork_private.step_id], to_back => true);
+    elsif not wants_more and step.state = 'ready' then
+        update batchwork_private.steps set state = 'claimed' where run_id = step.run_id and step_no = step.step_no;
+    end if;
+    return wants_more;
+end $$;
+
+-- Stops a locked batch that is past its limit, offers it to another worker, or ends its action once
+-- the last worker has left.
+create or replace function batchwork_private.continue_batch(of_run bigint, number integer) returns void
+language plpgsql as $$
+declare
+    step batchwork_private.steps := batchwork_private.step_at(of_run, number);
+    reject_limit integer := (batchwork_private.batch_rules(step)).reject_limit;
+    failure jsonb;
+begin
+    if step.stopping is null and batchwork_private.is_past_reject_limit(of_run, number, reject_limit) then
+        failure := batchwork_private.describe_rejects(step);
+        if reject_limit > 0 then
+            failure := failure || jsonb_build_object(
+                'message', format('past max_rejects (%s): %s', reject_limit, failure ->> 'message'));
+        end if;
+        perform batchwork_private.mark_failed(array[(of_run, number, failure)::batchwork_private.step_notes]);
+        step.stopping := 'failed';
+    end if;
+
+    if batchwork_private.offer_batch(step) or batchwork_private.count_batch_workers(step) > 0 then
+        return;
+    elsif step.stopping is null then
+        perform batchwork_private.end_steps(array[batchwork_private.batch_ending(step)]);
+        return;
+    end if;
+    update batchwork_private.steps
+    set message = message || (
+        select case when count(*) > 0 then format('; undo failed for %s of the finished records', count(*))
+            else '; the finished records were undone' end
+        from batchwork_private.rejects where run_id = of_run and step_no = number and record is null)
+    where run_id = of_run and step_no = number and action = 'undo' and not (
+        select undo_abandoned from batchwork_private.batches where run_id = of_run and step_no = number);
+    perform batchwork_private.resolve_stopped(array[(of_run, number)::batchwork_private.step_id]);
+end $$;
+
+-- A worker's turn at a locked batch is over: it has completed its claim, or is gone.
+create or replace function batchwork_private.leave_batch(claim batchwork_private.claims) returns void
+language plpgsql as $$
+declare
+    step batchwork_private.steps := batchwork_private.step_at(claim.run_ids[1], claim.step_nos[1]);
+    is_current boolean := step.action is not distinct from claim.action;
+    report batchwork_private.results;
+begin
+    update batchwork_private.batches
+    set done = done + claim.items_done, uncommitted = 0, warning = coalesce(warning, claim.warning)
+    where run_id = step.run_id and step_no = step.step_no;
+    update batchwork_private.claims set items_done = 0, recovered = true where id = claim.id;
+    select * into report from batchwork_private.results where claim_id = claim.id;
+    if report.outcome = 'failed' and is_current then
+        perform batchwork_private.mark_failed(array[(step.run_id, step.step_no, report.notes)::batchwork_private.step_notes]);
+    elsif report.notes is not null then
+        perform batchwork_private.note_attempts(array[(step.run_id, step.step_no, case when claim.revoked
+            then report.notes - '{sqlstate,message,detail,hint,context,traceback}'::text[] else report.notes
+        end)::batchwork_private.step_notes]);
+    end if;
+    if not is_current then
+        return;
+    end if;
+    update batchwork_private.steps set losses = 0
+    where run_id = step.run_id and step_no = step.step_no and losses > 0 and claim.items_done <> 0;
+    step := batchwork_private.step_at(step.run_id, step.step_no);
+    -- Workers that are lost together count as one loss: the first moves the attempt on.
+    perform batchwork_private.lose_attempt(step, lost_because, revoked <> 'shutdown')
+    from batchwork_private.workers
+    where id = claim.worker_id and claim.recovered and claim.attempt = step.attempts
+        and (step.stopping is null or step.action = 'undo');
+    perform batchwork_private.continue_batch(step.run_id, step.step_no);
+end $$;
+
+-- Asked every few tenths of a second: whether a worker should go on, or make way for other work.
+create or replace function batchwork_private.stays_in_batch(claim batchwork_private.claims, worker batchwork_private.workers)
+returns boolean
+language plpgsql as $$
+declare
+    step batchwork_private.steps := batchwork_private.lock_step(claim.run_ids[1], claim.step_nos[1]);
+begin
+    if step.action is distinct from claim.action or step.stopping is not null and step.action <> 'undo' then
+        return false;
+    end if;
+    perform batchwork_private.continue_batch(step.run_id, step.step_no);
+    if claim.spreads and not (select paused from batchwork.settings) and exists (
+        select from batchwork_private.queue_heads head, lateral (
+            select * from batchwork_private.steps
+            where needs = head.needs and owner_id = head.owner_id and state = 'ready'
+            order by needs, owner_id, queue_rank, queued_at, run_id, step_no limit 2
+        ) waiting
+        where batchwork_private.can_serve(worker.serves, head.needs) and waiting.priority >= step.priority
+            and (waiting.run_id, waiting.step_no) <> (step.run_id, step.step_no)
+            -- A free worker would have taken it by now.
+            and waiting.queued_at < batchwork_private.clock() - interval '50 ms'
+            and not exists (
+                select from batchwork_private.login_failures
+                where runner_id = worker.runner_id and owner_id = head.owner_id)
+    ) then
+        perform batchwork_private.enqueue_steps(
+            array[(step.run_id, step.step_no)::batchwork_private.step_id], to_back => true);
+        return false;
+    end if;
+    return true;
+end $$;

@@ -1,0 +1,89 @@
+-- Fixes a batch's records: runs `items` once, as the owner, and stores its rows in chunks.
+
+create or replace function batchwork_private.begin_listing(item_columns text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    step batchwork_private.steps := batchwork_private.current_step('list');
+    -- A pool is shared out among the live workers, with room for a few that come later.
+    workers integer := greatest(5, (select count(*) from batchwork_private.workers where revoked is null));
+begin
+    insert into batchwork_private.batches (run_id, step_no, columns, chunk_size, total)
+    select step.run_id, step.step_no, item_columns,
+        greatest(1, least(1000, case when transaction_type = 'async' then pool / workers end)), 0
+    from batchwork.processes where id = step.process_id;
+end $$;
+
+create or replace function batchwork_private.add_records(given text[], is_last boolean) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    step batchwork_private.steps := batchwork_private.current_step('list');
+    batch batchwork_private.batches;
+    listed bigint := coalesce((
+        select position + size - 1 from batchwork_private.chunks
+        where run_id = step.run_id and step_no = step.step_no and not finished
+        order by position desc limit 1), 0);
+begin
+    select * into batch from batchwork_private.batches where run_id = step.run_id and step_no = step.step_no;
+    -- A short batch may be a slow one, and would otherwise fit into one worker's hands.
+    if is_last and listed = 0 and (batchwork_private.batch_rules(step)).spreads then
+        batch.chunk_size := least(batch.chunk_size, greatest(1, cardinality(given) / 32));
+    end if;
+    perform batchwork_private.store_chunks(
+        step.run_id, step.step_no, false, listed + 1, given, batch.chunk_size);
+    if is_last then
+        update batchwork_private.batches set total = listed + cardinality(given)
+        where run_id = step.run_id and step_no = step.step_no;
+    end if;
+end $$;
+
+-- The columns of a query, as a list for CREATE TYPE that means the same on any search_path.
+create or replace function batchwork_private.describe_columns(relation regclass) returns text
+language sql stable set search_path = pg_catalog, pg_temp as $$
+    select string_agg(
+        format('%I %s', attname, format_type(atttypid, atttypmod))
+            || case when attcollation <> 0 then ' collate ' || attcollation::regcollation else '' end,
+        ', ' order by attnum)
+    from pg_attribute where attrelid = relation and attnum > 0
+$$;
+
+create or replace function batchwork_private.item_columns(query text, task batchwork_private.task)
+returns text
+language plpgsql as $$
+declare
+    columns text;
+begin
+    execute pg_catalog.format(
+        'create temp view batchwork_items as select batchwork_row.* '
+        'from pg_catalog.jsonb_to_record(null) param (%s), lateral (%s) batchwork_row',
+        batchwork_private.param_columns(task.params, task.param_types), query);
+    columns := batchwork_private.describe_columns(pg_catalog.to_regclass('pg_temp.batchwork_items'));
+    execute 'drop view pg_temp.batchwork_items';
+    return coalesce(columns, '');
+end $$;
+
+-- The settings make every value's text form exact.
+create or replace function batchwork_private.list_records(task batchwork_private.task) returns jsonb
+language plpgsql set datestyle = 'ISO' set extra_float_digits = 3 as $$
+declare
+    query text := batchwork_private.single_query((task.process).items, 'items');
+begin
+    perform batchwork_private.begin_listing(batchwork_private.item_columns(query, task));
+    perform batchwork_private.run_code(pg_catalog.format($code$
+        for batchwork_record in %s loop
+            batchwork_records := pg_catalog.array_append(batchwork_records, batchwork_record);
+            batchwork_bytes := batchwork_bytes + pg_catalog.octet_length(batchwork_record) + 250;
+            if batchwork_bytes > 2000000 then
+                perform batchwork_private.add_records(batchwork_records, false);
+                batchwork_records := '{}';
+                batchwork_bytes := 0;
+            end if;
+        end loop;
+        perform batchwork_private.add_records(batchwork_records, true);
+        $code$, batchwork_private.compile_rows(pg_catalog.format(
+            'select row(batchwork_row.*)::text from (%s) batchwork_row', query))), task.params, task.param_types,
+        $code$batchwork_record text; batchwork_records text[] := '{}'; batchwork_bytes bigint := 0;$code$);
+    return '{}'::jsonb;
+end $$;
+
+call batchwork_private.expose('describe_columns', 'item_columns', 'list_records', 'begin_listing',
+    'add_records');

@@ -1,0 +1,82 @@
+"""A handler is ordinary Python, and leaves its worker as it was."""
+
+import pytest
+
+from support.billing import Gate, marks, series
+
+IMPORT = ("--import", "handlers.ordinary", "--import", "support.handlers", "--workers", 1)
+each_shape = pytest.mark.parametrize("items", [None, series(1)], ids=["job", "record"])
+
+
+def no_worker_ended(db):
+    return db.value("select last_value from batchwork_private.workers_id_seq") == 1
+
+
+@pytest.mark.parametrize("name", ["pool", "children"])
+def test_child_processes_work(marked, name):
+    marked.define("p", name, kind="python")
+    for _ in range(40):
+        marked.submit("p")
+    marked.drain(*IMPORT)
+    assert (marks(marked), no_worker_ended(marked)) == ([14] * 40, True)
+
+
+def test_a_handlers_signals_work_and_the_worker_still_stops_gracefully(db):
+    gate = Gate(db)
+    for name in ("signals", "nap"):
+        db.define(name, name, kind="python")
+    runs = [db.submit("signals"), db.submit("nap")]
+    runner = db.start_runner(*IMPORT, "--grace", 600)
+    gate.wait_for()
+    runner.terminate()
+    gate.open()
+    assert runner.wait(20) == 0
+    assert db.rows("select result, attempts from batchwork.step_log") == [("success", 1)] * len(
+        runs
+    )
+
+
+@each_shape
+@pytest.mark.parametrize("name", ["coroutine", "generator"])
+def test_work_that_a_decorator_hides_is_no_success(db, name, items):
+    db.define("p", name, kind="python", items=items)
+    run = db.complete("p", *IMPORT)
+    assert (run.result, "plain function" in run.message) == ("error", True)
+
+
+@each_shape
+@pytest.mark.parametrize(
+    ("by", "message"),
+    [
+        ("closing", "closed ctx.db"),
+        ("using it closed", "the connection is closed"),
+        ("a with block", "Batchwork ends this transaction"),
+        ("leaving a query open", "in the middle of a query"),
+        ("KeyboardInterrupt", "KeyboardInterrupt"),
+        ("CancelledError", "CancelledError"),
+        ("GeneratorExit", "GeneratorExit"),
+    ],
+)
+def test_whatever_a_handler_does_is_one_attempt_with_its_real_error(marked, by, message, items):
+    marked.define("p", "misbehave", kind="python", items=items)
+    bad, good = marked.submit("p", by=by), marked.submit("p", by="nothing")
+    marked.drain(*IMPORT)
+    assert message in marked.run(bad).message
+    assert (marked.run(bad).result, marked.steps(bad)["p"].attempts) == ("error", 1)
+    assert (marked.run(good).result, marks(marked), no_worker_ended(marked)) == (
+        "success",
+        [1],
+        True,
+    )
+
+
+@each_shape
+@pytest.mark.parametrize("swallow", [False, True])
+@pytest.mark.parametrize(
+    "ending", ["commit", "end", "commit and chain", "commit; begin", "rollback"]
+)
+def test_a_handler_cannot_commit_with_sql(marked, ending, swallow, items):
+    marked.define("p", "send", kind="python", items=items, retries=2, retry_wait="0")
+    insert = "insert into marks values (1)"
+    run = marked.complete("p", *IMPORT, sql=[insert, ending, insert, "commit"], swallow=swallow)
+    assert (run.result, marks(marked)) == ("error", [])
