@@ -191,8 +191,8 @@ begin
             shape := case when not plan.is_alone then batchwork_private.shape_of(step) end;
             columns := null;
         end if;
-        if compiled.required_params <> '{}' and plan.course <> all('{lock,skip,fail}') and step.last_action is distinct from 'list'
-            and batchwork_private.missing_param(step.params, compiled, plan.action) is not null
+        if (compiled.required_params <> '{}') is true and plan.course <> all('{lock,skip,fail}')
+            and step.last_action is distinct from 'list' and batchwork_private.missing_param(step.params, compiled, plan.action) is not null
         then
             plan.course := 'fail';
             plan.problem := format('process "%s" needs a value for parameter "%s"', process.path,

@@ -170,7 +170,8 @@ def test_no_part_of_a_body_that_commits_runs_twice(marked, body):
     marked.define("p", body)
     marked.execute("""
         create sequence numbers;
-        create procedure post() language plpgsql as $$ begin insert into marks values (nextval('numbers')); commit; end $$;
+        create procedure post() language plpgsql as
+            $$ begin insert into marks values (nextval('numbers')); commit; end $$;
         create procedure outer_post() language plpgsql as $$ begin call post(); end $$
     """)
     enqueue(marked, "p", 3)
