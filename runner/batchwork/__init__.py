@@ -3,4 +3,4 @@
 from batchwork.handlers import Context, handler
 
 __all__ = ["Context", "handler"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
