@@ -72,18 +72,18 @@ begin
         ) as is_taken
         from batchwork_private.steps_in(waiters) step
         left join lateral batchwork_private.wanted_locks(step) lock on true
-    ), judged as (
+    ), classified as (
         select *, min(key) filter (where is_taken) over (partition by run_id, step_no) as obstacle from wanted
     ), held as (
         insert into batchwork_private.held_locks (key, name, run_id, step_no)
-        select key, name, run_id, step_no from judged where obstacle is null and key is not null
+        select key, name, run_id, step_no from classified where obstacle is null and key is not null
     ), moved as (
         update batchwork_private.steps step set lock_key = obstacle
-        from judged where key = obstacle and step.run_id = judged.run_id and step.step_no = judged.step_no
+        from classified where key = obstacle and step.run_id = classified.run_id and step.step_no = classified.step_no
     )
     select array_agg(distinct (run_id, step_no)::batchwork_private.step_id) filter (where obstacle is null),
         keys || array_agg(obstacle) filter (where obstacle is not null)
-    into granted, keys from judged;
+    into granted, keys from classified;
     perform batchwork_private.enqueue_steps(granted, got_locks => true);
 
     insert into batchwork_private.lock_wakeups (key)

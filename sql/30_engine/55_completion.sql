@@ -69,7 +69,7 @@ begin
         ) result on true
         where entry.index <= reported
             or entry.index > kept and (kept = reported or result.warnings_known is not false)
-    ), judged as (
+    ), classified as (
         select *, case
             when is_claimed is not true then 'gone'
             when outcome = 'succeeded' and action = 'execute' and (details ?| '{error,again}') is not true then 'done'
@@ -103,7 +103,7 @@ begin
         array_agg((run_id, step_no)::batchwork_private.step_id) filter (where verdict = 'lost') as lost,
         array_agg((run_id, step_no)::batchwork_private.step_id) filter (where verdict = 'again') as polling,
         array_agg((run_id, step_no, details)::batchwork_private.step_notes) filter (where verdict = 'continues') as continuing
-    into sorted from judged;
+    into sorted from classified;
 
     if sorted.notes is not null then
         perform batchwork_private.note_attempts(sorted.notes);

@@ -3,7 +3,7 @@
 create or replace function batchwork_private.copy_steps(run batchwork_private.steps, new_run_id bigint)
 returns void
 language sql as $$
-    with judged as (
+    with classified as (
         select step.*,
             step.last_no = step.step_no and not step.done and (
                 (step.result in ('success', 'warning')) is not true or exists (
@@ -13,7 +13,7 @@ language sql as $$
         from batchwork_private.steps step where run_id = run.run_id and about_no is null
     ), copied as (
         select *, (min(step_no) filter (where is_left) over (order by step_no desc) <= last_no) is not true as is_done
-        from judged
+        from classified
     ), below as (
         insert into batchwork_private.steps (
             run_id, step_no, parent_no, last_no, process_id, path, kind, owner_id, job_id, due_at, priority,

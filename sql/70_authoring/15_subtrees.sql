@@ -59,7 +59,7 @@ begin
 end $$;
 
 -- After a subtree has arrived at a path.
-create or replace function batchwork_private.settle_subtree(who batchwork_private.caller, top text)
+create or replace function batchwork_private.finish_placement(who batchwork_private.caller, top text)
 returns void
 language plpgsql as $$
 declare

@@ -70,7 +70,7 @@ begin
         'body', batchwork_private.replace_prefix(process ->> 'body', node.path, new_path))
     where process ->> 'kind' = 'call' and batchwork_private.is_within(process ->> 'body', node.path)
         and not batchwork_private.is_within(node.path, top);
-    perform batchwork_private.settle_subtree(who, new_path);
+    perform batchwork_private.finish_placement(who, new_path);
 end $$;
 
 -- Checks the caller, and keeps other editors out until the transaction ends.
@@ -165,7 +165,7 @@ begin
     insert into batchwork.process_parameters
     select copied.* from pair join batchwork.process_parameters own on own.path = (pair.original).path,
         jsonb_populate_record(own, jsonb_build_object('path', pair.new_path)) copied;
-    perform batchwork_private.settle_subtree(who, room.new_path);
+    perform batchwork_private.finish_placement(who, room.new_path);
     perform batchwork_private.set_maintenance(was_maintaining);
     return room.new_path;
 end $$;

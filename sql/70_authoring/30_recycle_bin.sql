@@ -155,7 +155,7 @@ begin
     select kept.* from taken, jsonb_populate_recordset(null::batchwork_private.permissions, taken.permissions) kept
     where kept.role_id in (select id from batchwork_private.live_roles);
     perform batchwork_private.compile_process(path) from batchwork_private.subtree(target);
-    perform batchwork_private.settle_subtree(who, target);
+    perform batchwork_private.finish_placement(who, target);
     perform batchwork_private.set_maintenance(was_maintaining);
 end $$;
 

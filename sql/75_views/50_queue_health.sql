@@ -1,4 +1,4 @@
--- Is all well? Each function judges one aspect, and none reads the history.
+-- Is all well? Each function checks one aspect, and none reads the history.
 
 create type batchwork_private.finding as (aspect text, healthy boolean, value numeric, message text);
 
@@ -11,7 +11,7 @@ return case
     else round(extract(epoch from span) / 86400) || ' days'
 end;
 
-create or replace function batchwork_private.judge_runners(moment timestamptz)
+create or replace function batchwork_private.check_runners(moment timestamptz)
 returns setof batchwork_private.finding
 language plpgsql as $$
 declare
@@ -32,7 +32,7 @@ begin
 end $$;
 
 -- Counting stops at `most`, so that a flood does not slow the very check that should show it.
-create or replace function batchwork_private.judge_backlog(moment timestamptz, owners integer[])
+create or replace function batchwork_private.check_backlog(moment timestamptz, owners integer[])
 returns setof batchwork_private.finding
 language plpgsql as $$
 declare
@@ -69,7 +69,7 @@ begin
 end $$;
 
 -- A row for each reason why work, waiting or still to come, will find no worker.
-create or replace function batchwork_private.judge_service(owners integer[])
+create or replace function batchwork_private.check_service(owners integer[])
 returns setof batchwork_private.finding
 language plpgsql as $$
 begin
@@ -112,25 +112,25 @@ select age(xmin), null, format('replication slot "%s"', slot_name) from pg_catal
 
 -- A transaction is too old by the work that has piled up behind it, not by the clock: when two
 -- runs from thousands back both ended after it began.
-create or replace function batchwork_private.judge_horizon(moment timestamptz)
+create or replace function batchwork_private.check_horizon(moment timestamptz)
 returns batchwork_private.finding
 language plpgsql as $$
 declare
     oldest record;
     newest_run bigint := (select max(run_id) from batchwork_private.steps);
     is_harmful boolean;
-    told text;
+    finding text;
 begin
     select * into oldest from batchwork_private.horizons where held is not null order by held desc limit 1;
     select oldest.held >= 100000 or count(*) filter (where written between 0 and oldest.held) = 2 into is_harmful
     from unnest(array[newest_run - 10000, newest_run - 5000]) wanted, lateral (
         select age(xmin) as written from batchwork_private.steps
         where run_id between wanted and wanted + 100 and step_no = 0 and finished_at is not null limit 1) witness;
-    told := format('%s has been open for %s', oldest.holder, coalesce(
+    finding := format('%s has been open for %s', oldest.holder, coalesce(
         batchwork_private.in_words(moment - oldest.since), oldest.held || ' transactions'));
     return ('old_transaction'::text, is_harmful is not true, coalesce(oldest.held, 0)::numeric, case
-        when is_harmful then told || ', which keeps dead rows in the queue and slows claims: end it'
-        when oldest.held >= 1000 or oldest.since < moment - interval '1 minute' then told || ', harmless so far'
+        when is_harmful then finding || ', which keeps dead rows in the queue and slows claims: end it'
+        when oldest.held >= 1000 or oldest.since < moment - interval '1 minute' then finding || ', harmless so far'
         else 'none'
     end)::batchwork_private.finding;
 end $$;

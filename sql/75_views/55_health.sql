@@ -7,11 +7,11 @@ declare
     owners integer[] := batchwork_private.own_role_ids(who);
 begin
     if batchwork_private.is_user(who) then
-        return query select * from batchwork_private.judge_runners(moment);
-        return query select * from batchwork_private.judge_backlog(moment, owners);
+        return query select * from batchwork_private.check_runners(moment);
+        return query select * from batchwork_private.check_backlog(moment, owners);
         return query select * from batchwork_private.check_schedules(moment, owners);
-        return query select * from batchwork_private.judge_service(owners);
-        return next batchwork_private.judge_horizon(moment);
+        return query select * from batchwork_private.check_service(owners);
+        return next batchwork_private.check_horizon(moment);
     end if;
 end $$;
 

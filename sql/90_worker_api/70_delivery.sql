@@ -79,7 +79,7 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
             on kept.run_id = message.run_id and kept.about_no = message.step_no and kept.attach
         left join batchwork_private.steps step on (step.run_id, step.step_no) = (kept.run_id, kept.step_no)
         where message.id = message_id and message.has_reports
-    ) judged
+    ) classified
     order by file_name;
 $$;
 
