@@ -181,7 +181,8 @@ begin
                 when left(part[1], 1) = chr(92) then translate(right(part[1], 1), 'bfnrt', e'\b\f\n\r\t')
                 else part[1]
             end, '' order by place) end
-            from regexp_matches(left(substr(bare, 3), -1), $re$\\.|''|[^\\']+$re$, 'g') with ordinality parts (part, place));
+            from regexp_matches(left(substr(bare, 3), -1), $re$\\.|''|[^\\']+$re$, 'g')
+                with ordinality parts (part, place));
     end if;
     return bare;
 end $$;

@@ -116,7 +116,8 @@ begin
                 when '"' then batchwork_private.unquote((part.piece).tokens[name_at]) else words[name_at]
             end::name::text;
         elsif part.verb = 'do' then
-            select * into block from batchwork_private.find_commits(batchwork_private.quoted_block(part.piece, part.verb_at));
+            select * into block from batchwork_private.find_commits(
+                batchwork_private.quoted_block(part.piece, part.verb_at));
             -- The other languages commit by calling a function.
             commits := commits or coalesce(block.commits, (part.piece).statement ~* '(commit|rollback)\s*\(');
             procedures := procedures || block.procedures;
@@ -124,7 +125,8 @@ begin
             commits := commits or 'to' <> all(words[part.verb_at:]);
         end if;
     end loop;
-    procedures := array(select distinct name collate "C" from unnest(procedures) name where name is not null order by 1);
+    procedures := array(
+        select distinct name collate "C" from unnest(procedures) name where name is not null order by 1);
 end $$;
 
 -- Whether calling a procedure of one of these names, in any schema, may end the transaction.

@@ -42,8 +42,10 @@ begin
             -- Before a bracket it is the schema of a function.
             when words[word_no + 1] = '.'
                 then case when is_name or words[word_no + 3] is distinct from '(' then word_no + 2 end
-            when words[1] = 'call' and words[word_no + 1] not in ('(', '=') and words[word_no + 1 : word_no + 2] <> '{:,=}'
-                or words[word_no - 2] in ('to_json', 'to_jsonb', 'row_to_json') and words[word_no + 1] = ')' then word_no
+            when words[1] = 'call' and words[word_no + 1] not in ('(', '=')
+                    and words[word_no + 1 : word_no + 2] <> '{:,=}'
+                or words[word_no - 2] in ('to_json', 'to_jsonb', 'row_to_json') and words[word_no + 1] = ')'
+                then word_no
         end;
         continue when last is null;
         before := array_to_string(piece.tokens[done + 1:word_no - 1], '') || substring(piece.tokens[word_no], '^\s*');

@@ -70,7 +70,8 @@ create or replace function batchwork_private.compile_statement(
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 declare
     count_rows constant text := ' get diagnostics batchwork_row_count = row_count;';
-    piece batchwork_private.statement := case when nested then given else batchwork_private.replace_select_into(given) end;
+    piece batchwork_private.statement :=
+        case when nested then given else batchwork_private.replace_select_into(given) end;
     main text := batchwork_private.main_clause(piece.outline);
     verb text := split_part(main, ' ', 1);
     planned boolean := batchwork_private.has_plan(piece.outline);
@@ -106,7 +107,8 @@ begin
             || case when counts and counted then count_rows else '' end;
     end if;
     if is_dynamic or is_unclear then
-        dynamic_code := concat(batchwork_private.compile_conflict_check(piece), batchwork_private.compile_dynamic(piece),
+        dynamic_code := concat(batchwork_private.compile_conflict_check(piece),
+            batchwork_private.compile_dynamic(piece),
             ';', case when counts then count_rows || ' found := batchwork_row_count > 0;' end);
         code := case when is_dynamic then dynamic_code else format(
             'declare batchwork_plan text; begin begin explain into batchwork_plan %s; '

@@ -23,7 +23,8 @@ language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 begin
     select block.code, block.words into code, words
     from batchwork_private.compile_body(batchwork_private.quoted_block(piece), guard_commits) block
-    where block.words ~ '^(< <|declare|begin) ' and cardinality(block.statements) = 1 and block.statements[1] like 'do %';
+    where block.words ~ '^(< <|declare|begin) ' and cardinality(block.statements) = 1
+        and block.statements[1] like 'do %';
 end $$;
 
 --   code                 PL/pgSQL statements, which may stand in a loop: control always reaches their
@@ -110,7 +111,8 @@ begin
             statements := statements || piece.statement;
             outside_transaction := outside_transaction or batchwork_private.refuses_transaction(piece);
             needs_own_transaction := needs_own_transaction or level is null and part.verb in ('savepoint', 'set')
-                and piece.outline ~ '^(savepoint|set (local |session )?transaction(_isolation|_read_only|_deferrable)?) ';
+                and piece.outline
+                    ~ '^(savepoint|set (local |session )?transaction(_isolation|_read_only|_deferrable)?) ';
         else
             unit_codes := unit_codes || case when counts then piece.statement || ';' else piece_code end;
             if part.next_unit is distinct from part.unit then
@@ -209,7 +211,8 @@ language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
     return format(e'#variable_conflict error\ndeclare batchwork_row_count bigint; %s begin %s\nend', declarations,
         batchwork_private.with_params(code,
-            case when batchwork_private.reads_param(code) then batchwork_private.param_columns(params, param_types) end));
+            case when batchwork_private.reads_param(code)
+                then batchwork_private.param_columns(params, param_types) end));
 end $$;
 
 -- Code that leaves the value of a one-value query in the setting batchwork.value, in a JSON array.

@@ -32,7 +32,8 @@ create or replace function batchwork_private.is_true(
 ) returns boolean
 language sql as $$
     select batchwork_private.evaluate(
-        batchwork_private.compile_value(batchwork_private.single_query(query, field), 'boolean'), params, param_types) = 'true'
+        batchwork_private.compile_value(batchwork_private.single_query(query, field), 'boolean'),
+        params, param_types) = 'true'
 $$;
 
 -- Raises an error that names the parameter if, in one of these sets of parameters, it is no `type`.

@@ -28,8 +28,9 @@ language sql immutable set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- What stands for a reference such as `param.days` or `item.*`. `source` is the variable's query.
-create or replace function batchwork_private.quote_reference(reference text, variable text, source text, is_name boolean)
-returns text
+create or replace function batchwork_private.quote_reference(
+    reference text, variable text, source text, is_name boolean
+) returns text
 language plpgsql as $$
 declare
     quoted text;
@@ -40,7 +41,8 @@ begin
             'select array(select pg_catalog.json_object_keys(pg_catalog.to_json(whole.*))) from (%s) whole', source)
         into fields;
         return pg_catalog.array_to_string(array(
-            select batchwork_private.quote_reference(pg_catalog.format('%s.%I', variable, field), variable, source, is_name)
+            select batchwork_private.quote_reference(
+                pg_catalog.format('%s.%I', variable, field), variable, source, is_name)
             from pg_catalog.unnest(fields) field), ', ');
     end if;
     execute pg_catalog.format('select batchwork_private.%s from (%s) %s', pg_catalog.format(
@@ -68,7 +70,8 @@ declare
 begin
     if batchwork_private.executes_text(piece.outline) then
         if piece.outline !~ ' (into|using) ' then
-            execute pg_catalog.format('select (%s)::pg_catalog.text from %s', pg_catalog.substr(piece.statement, 8), from_list)
+            execute pg_catalog.format('select (%s)::pg_catalog.text from %s',
+                pg_catalog.substr(piece.statement, 8), from_list)
             into bound;
             return bound;
         end if;
@@ -100,7 +103,8 @@ begin
     for part in select * from batchwork_private.split_values(piece) loop
         bound := pg_catalog.concat(bound, part.before, case
             when sources ? part.variable and not (part.shadowed and piece.outline ~ ' (as|using) ')
-            then batchwork_private.quote_reference(part.reference, part.variable, sources ->> part.variable, part.is_name)
+            then batchwork_private.quote_reference(
+                part.reference, part.variable, sources ->> part.variable, part.is_name)
             else part.reference end);
     end loop;
     return bound;
@@ -115,13 +119,15 @@ declare
     sources jsonb := pg_catalog.jsonb_strip_nulls(pg_catalog.jsonb_build_object(
         'item', batchwork_private.item_query(item_columns, item),
         'param', pg_catalog.format('select * from pg_catalog.jsonb_to_record(%L) batchwork_p (%s)',
-            coalesce(params, '{}'), batchwork_private.param_columns(coalesce(params, '{}'), coalesce(param_types, '{}')))));
+            coalesce(params, '{}'),
+            batchwork_private.param_columns(coalesce(params, '{}'), coalesce(param_types, '{}')))));
 begin
     perform batchwork_private.fail('BW002', problem, 'Write the whole body as BEGIN ... END, or use only_if.')
     from batchwork_private.outside_problem(body) problem where problem is not null;
     return pg_catalog.array_remove(array(
         select batchwork_private.bind_statement(piece, sources)
-        from pg_catalog.unnest((batchwork_private.compile_body(body)).statements) with ordinality listed (source, place),
+        from pg_catalog.unnest((batchwork_private.compile_body(body)).statements)
+            with ordinality listed (source, place),
             batchwork_private.split_statements(source) piece
         order by place), null);
 end $$;

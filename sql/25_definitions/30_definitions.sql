@@ -137,7 +137,8 @@ begin
     if new.default_value is not null then
         perform batchwork_private.check_values(
             new.name, new.type, array[
-                pg_catalog.jsonb_build_object(new.name, batchwork_private.parameter_value(new.default_value, new.type))]);
+                pg_catalog.jsonb_build_object(new.name,
+                    batchwork_private.parameter_value(new.default_value, new.type))]);
     end if;
     perform batchwork_private.single_query(new.default_sql, 'default_sql');
     return new;

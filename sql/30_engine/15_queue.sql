@@ -9,7 +9,8 @@ return -2 * priority::bigint - has_started::integer;
 create or replace function batchwork_private.step_need(request_type text, process_need text) returns text
 language sql immutable
 return case
-    when request_type = 'test' and process_need <> '*' then batchwork_private.need(split_part(process_need, '/', 1), 'sql')
+    when request_type = 'test' and process_need <> '*'
+        then batchwork_private.need(split_part(process_need, '/', 1), 'sql')
     else coalesce(process_need, '*')
 end;
 

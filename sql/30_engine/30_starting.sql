@@ -42,7 +42,8 @@ begin
         case
             when step.status = 'pending' and (step.done or compiled.disabled_by is not null) then 'skip'
             when step.status = 'pending' and not step.holds_locks and batchwork_private.first_lock(step.request_type,
-                step.step_no, step.on_overlap, step.job_id, process.lock_name, coalesce(compiled.needs, '*')) is not null
+                    step.step_no, step.on_overlap, step.job_id, process.lock_name, coalesce(compiled.needs, '*')
+                ) is not null
                 then 'lock'
             when problem is not null then 'fail'
             when action = any('{children,sleep}') then action
@@ -52,9 +53,11 @@ begin
         is_outside or action = any('{list,records,undo}') or step.request_type = 'test'
             or (process.kind = any('{sql,python}')) is not true,
         is_outside,
-        case when action <> all('{undo,test}') and (step.request_type <> 'test' or step.step_no = 0) then process.timeout end,
+        case when action <> all('{undo,test}') and (step.request_type <> 'test' or step.step_no = 0)
+            then process.timeout end,
         types,
-        case when types = compiled.param_types then compiled.param_columns else batchwork_private.param_columns('{}', types) end,
+        case when types = compiled.param_types then compiled.param_columns
+            else batchwork_private.param_columns('{}', types) end,
         sees_all and batchwork_private.reads_param(
             case action when 'only_if' then compiled.condition when 'execute' then compiled.code end)
     )::batchwork_private.start_plan;
@@ -78,7 +81,8 @@ begin
             attempts = attempts + (status = 'pending')::integer,
             started_at = coalesce(started_at, moment),
             retried_at = case when status = 'pending' and attempts > 0 then moment else retried_at end,
-            deadline = coalesce(deadline, case when start.timeout is not null then moment + coalesce(time_left, start.timeout) end),
+            deadline = coalesce(deadline,
+                case when start.timeout is not null then moment + coalesce(time_left, start.timeout) end),
             last_no = start.last_no, outside_transaction = start.outside_transaction and request_type <> 'test',
             params = coalesce(start.param_defaults || params, params),
             message = case when stopping is not null then message end,
@@ -181,9 +185,12 @@ begin
             end if;
             -- A batch that is under way is not failed from here, since other workers may have it.
             plan := batchwork_private.plan_start(step, process, compiled, case
-                when step.last_action is distinct from 'list' or claim.owner_role is null or process.id is null then problem end);
+                when step.last_action is distinct from 'list' or claim.owner_role is null or process.id is null
+                    then problem end);
             exit when size > 0 and plan.is_alone;
-            if step.step_no = 0 and step.last_no = 0 and process.kind in ('group', 'call') and plan.course <> all('{lock,skip,fail}') then
+            if step.step_no = 0 and step.last_no = 0 and process.kind in ('group', 'call')
+                and plan.course <> all('{lock,skip,fail}')
+            then
                 step.last_no := batchwork_private.expand_run(step);
                 plan := batchwork_private.plan_start(step, process, compiled, case when step.last_no is null
                     then 'it has more than 100,000 steps, or more than 200 levels of groups and calls' end);
@@ -192,7 +199,8 @@ begin
             columns := null;
         end if;
         if (compiled.required_params <> '{}') is true and plan.course <> all('{lock,skip,fail}')
-            and step.last_action is distinct from 'list' and batchwork_private.missing_param(step.params, compiled, plan.action) is not null
+            and step.last_action is distinct from 'list'
+            and batchwork_private.missing_param(step.params, compiled, plan.action) is not null
         then
             plan.course := 'fail';
             plan.problem := format('process "%s" needs a value for parameter "%s"', process.path,
@@ -211,7 +219,8 @@ begin
             param_bytes := param_bytes + pg_column_size(step.params);
             if columns is null or plan.reads_any_param then
                 if plan.reads_any_param then
-                    plan.param_columns := batchwork_private.param_columns(compiled.param_defaults || step.params, plan.param_types);
+                    plan.param_columns :=
+                        batchwork_private.param_columns(compiled.param_defaults || step.params, plan.param_types);
                 end if;
                 if columns is distinct from plan.param_columns then
                     columns := plan.param_columns;
@@ -230,7 +239,8 @@ begin
             unlocked := unlocked || (step.run_id, step.step_no)::batchwork_private.step_id;
         else
             -- Ending it may end its group. This is against the lock order, so it must not wait.
-            perform from batchwork_private.steps where run_id = step.run_id and step_no = 0 for no key update skip locked;
+            perform from batchwork_private.steps
+            where run_id = step.run_id and step_no = 0 for no key update skip locked;
             if found and plan.course = 'skip' then
                 skipped := skipped || batchwork_private.skip_ending(step, compiled.disabled_by);
             elsif found then

@@ -21,8 +21,8 @@ begin
         update batchwork_private.steps step
         set state = 'ended', status = ending.status, result = ending.result, message = left(ending.message, 10000),
             cause = coalesce(ending.cause, step.cause), done = done or ending.cause is not distinct from 'only_if',
-            started_at = greatest(step.started_at, ending.started_at), finished_at = coalesce(ending.finished_at, moment),
-            row_count = ending.row_count,
+            started_at = greatest(step.started_at, ending.started_at),
+            finished_at = coalesce(ending.finished_at, moment), row_count = ending.row_count,
             (items_total, items_done, items_failed) = (
                 select * from batchwork_private.count_items(step.run_id, step.step_no, step.last_no)
                 where ending.status <> 'skipped'

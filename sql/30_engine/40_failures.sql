@@ -184,10 +184,12 @@ declare
     is_batch boolean := step.action in ('records', 'undo');
     failure text := case
         when not batchwork_private.is_repeatable(step) then 'the outcome is unknown: '
-        when blamed and step.losses >= most_restarts then format('lost %s times in a row without progress: ', step.losses + 1)
+        when blamed and step.losses >= most_restarts
+            then format('lost %s times in a row without progress: ', step.losses + 1)
     end || reason;
     notes batchwork_private.step_notes[] := array[
-        (step.run_id, step.step_no, jsonb_build_object('message', coalesce(failure, reason)))::batchwork_private.step_notes];
+        (step.run_id, step.step_no,
+            jsonb_build_object('message', coalesce(failure, reason)))::batchwork_private.step_notes];
 begin
     if failure is not null then
         perform batchwork_private.mark_failed(notes);

@@ -10,7 +10,8 @@ language plpgsql stable security definer set search_path = pg_catalog, pg_temp
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 declare
     steps batchwork_private.claimed_step[] := array(
-        select (first_index + offset_no - 1, run_id, step_no, to_json(due_at) #>> '{}', params)::batchwork_private.claimed_step
+        select (first_index + offset_no - 1, run_id, step_no, to_json(due_at) #>> '{}', params)
+            ::batchwork_private.claimed_step
         from batchwork_private.held_claims held,
             unnest(run_ids[first_index:last_index], step_nos[first_index:last_index])
                 with ordinality entry (run_id, step_no, offset_no),
@@ -91,8 +92,9 @@ declare
     claim batchwork_private.claims := batchwork_private.held_claim(entered[1]);
     step batchwork_private.steps := batchwork_private.step_at(entered[2], entered[3]::integer);
 begin
-    if (step.claim_id = claim.id or (step.run_id, step.step_no, step.action) = (claim.run_ids[1], claim.step_nos[1], claim.action))
-        is not true or step.action <> expected_action
+    if (step.claim_id = claim.id
+            or (step.run_id, step.step_no, step.action) = (claim.run_ids[1], claim.step_nos[1], claim.action)
+        ) is not true or step.action <> expected_action
     then
         perform batchwork_private.refuse_stale_attempt();
     end if;
@@ -105,7 +107,8 @@ language plpgsql stable security definer set search_path = pg_catalog, pg_temp a
 declare
     step batchwork_private.steps := batchwork_private.current_step();
     process batchwork.processes := (select p from batchwork.processes p where id = step.process_id);
-    compiled batchwork_private.compiled := (select c from batchwork_private.compiled c where process_id = step.process_id);
+    compiled batchwork_private.compiled :=
+        (select c from batchwork_private.compiled c where process_id = step.process_id);
     task batchwork_private.task := (step.run_id, step.step_no, process, process.body, compiled.code, step.params,
         coalesce(step.param_types, '{}') || coalesce(compiled.param_types, '{}'));
 begin
@@ -125,7 +128,8 @@ begin
     if not batchwork_private.sees_all_params(process.kind, compiled) then
         task.param_types := compiled.param_types;
         task.params := (
-            select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(step.params) where task.param_types ? key);
+            select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(step.params)
+            where task.param_types ? key);
     end if;
     return task;
 end $$;

@@ -8,7 +8,8 @@ begin
     order by run_id for no key update;
     if 0 < any(claim.step_nos) then
         perform from unnest(claim.run_ids, claim.step_nos) id (run_id, step_no), lateral (
-            select from batchwork_private.steps where run_id = id.run_id and step_no = id.step_no for no key update) step
+            select from batchwork_private.steps
+            where run_id = id.run_id and step_no = id.step_no for no key update) step
         where id.step_no > 0;
     end if;
 end $$;
@@ -48,7 +49,8 @@ create or replace function batchwork_private.apply_results(
 ) returns integer
 language plpgsql as $$
 declare
-    lost_warning constant text := 'it has committed, but its worker was lost just then: any warning that it raised was lost';
+    lost_warning constant text :=
+        'it has committed, but its worker was lost just then: any warning that it raised was lost';
     sorted record;
 begin
     with claimed as (
@@ -94,15 +96,18 @@ begin
             filter (where verdict = 'skipped') as endings,
         array_agg((run_id, step_no, jsonb_build_object('notices', notes -> 'notices', 'output', notes -> 'output'))
             ::batchwork_private.step_notes) filter (
-                where notes ?| '{notices,output}' and verdict <> 'failed' and (is_claimed or outcome = 'revoked')) as notes,
+                where notes ?| '{notices,output}' and verdict <> 'failed'
+                    and (is_claimed or outcome = 'revoked')) as notes,
         array_agg((run_id, step_no, coalesce(notes, '{}') || jsonb_strip_nulls(
             jsonb_build_object('message', details -> 'error', 'sqlstate', details -> 'sqlstate')))
             ::batchwork_private.step_notes) filter (where verdict = 'failed') as failures,
-        array_agg((run_id, step_no)::batchwork_private.step_id) filter (where verdict in ('stopped', 'failed')) as stopped,
+        array_agg((run_id, step_no)::batchwork_private.step_id)
+            filter (where verdict in ('stopped', 'failed')) as stopped,
         array_agg((run_id, step_no)::batchwork_private.step_id) filter (where verdict = 'returned') as returned,
         array_agg((run_id, step_no)::batchwork_private.step_id) filter (where verdict = 'lost') as lost,
         array_agg((run_id, step_no)::batchwork_private.step_id) filter (where verdict = 'again') as polling,
-        array_agg((run_id, step_no, details)::batchwork_private.step_notes) filter (where verdict = 'continues') as continuing
+        array_agg((run_id, step_no, details)::batchwork_private.step_notes)
+            filter (where verdict = 'continues') as continuing
     into sorted from classified;
 
     if sorted.notes is not null then
@@ -127,7 +132,8 @@ begin
     end if;
     if sorted.lost is not null then
         perform batchwork_private.lose_attempt(step, worker.lost_because, worker.revoked <> 'shutdown')
-        from batchwork_private.steps_in(sorted.lost) step, batchwork_private.workers worker where worker.id = claim.worker_id;
+        from batchwork_private.steps_in(sorted.lost) step, batchwork_private.workers worker
+        where worker.id = claim.worker_id;
     end if;
     perform batchwork_private.end_steps(sorted.endings);
     if sorted.stopped is not null then

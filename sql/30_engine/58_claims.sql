@@ -54,7 +54,8 @@ end $$;
 
 create or replace function batchwork_private.add_backend(of_worker integer, owner integer, pid integer) returns void
 language sql as $$
-    update batchwork_private.claims set backend_pids = backend_pids || pid where worker_id = of_worker and owner_id = owner
+    update batchwork_private.claims set backend_pids = backend_pids || pid
+    where worker_id = of_worker and owner_id = owner
 $$;
 
 create or replace function batchwork_private.remove_backend(of_worker integer, pid integer) returns void

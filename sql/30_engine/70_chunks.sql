@@ -11,7 +11,8 @@ begin
     -- Cutting a slice takes as long as the array, so a long one is halved first.
     if half > 16 * chunk_size then
         perform batchwork_private.store_chunks(of_run, number, are_finished, first_position, given[:half], chunk_size),
-            batchwork_private.store_chunks(of_run, number, are_finished, first_position + half, given[half + 1:], chunk_size);
+            batchwork_private.store_chunks(
+                of_run, number, are_finished, first_position + half, given[half + 1:], chunk_size);
         return;
     end if;
     insert into batchwork_private.chunks (run_id, step_no, finished, position, size, records)

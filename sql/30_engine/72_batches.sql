@@ -171,7 +171,8 @@ begin
     update batchwork_private.claims set items_done = 0, recovered = true where id = claim.id;
     select * into report from batchwork_private.results where claim_id = claim.id;
     if report.outcome = 'failed' and is_current then
-        perform batchwork_private.mark_failed(array[(step.run_id, step.step_no, report.notes)::batchwork_private.step_notes]);
+        perform batchwork_private.mark_failed(
+            array[(step.run_id, step.step_no, report.notes)::batchwork_private.step_notes]);
     elsif report.notes is not null then
         perform batchwork_private.note_attempts(array[(step.run_id, step.step_no, case when claim.revoked
             then report.notes - '{sqlstate,message,detail,hint,context,traceback}'::text[] else report.notes
@@ -192,8 +193,9 @@ begin
 end $$;
 
 -- Asked every few tenths of a second: whether a worker should go on, or make way for other work.
-create or replace function batchwork_private.stays_in_batch(claim batchwork_private.claims, worker batchwork_private.workers)
-returns boolean
+create or replace function batchwork_private.stays_in_batch(
+    claim batchwork_private.claims, worker batchwork_private.workers
+) returns boolean
 language plpgsql as $$
 declare
     step batchwork_private.steps := batchwork_private.lock_step(claim.run_ids[1], claim.step_nos[1]);

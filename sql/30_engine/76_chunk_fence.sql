@@ -23,14 +23,16 @@ begin
     elsif batch.spreads then
         select position, chunk.records, batch.reject_room into first_position, records, reject_room
         from batchwork_private.chunks chunk
-        where run_id = batch.run_id and step_no = batch.step_no and finished = batch.undoing and position > after_position
+        where run_id = batch.run_id and step_no = batch.step_no and finished = batch.undoing
+            and position > after_position
         order by position limit 1
         for update skip locked;
     else
         -- The only worker skips nothing: a lock could only be a stale attempt's, which cannot commit.
         select position, chunk.records, batch.reject_room into first_position, records, reject_room
         from batchwork_private.chunks chunk
-        where run_id = batch.run_id and step_no = batch.step_no and finished = batch.undoing and position > after_position
+        where run_id = batch.run_id and step_no = batch.step_no and finished = batch.undoing
+            and position > after_position
         order by position limit 1
         for update;
     end if;
@@ -78,7 +80,8 @@ begin
         delete from batchwork_private.chunks where run_id = batch.run_id and step_no = batch.step_no;
     elsif processed > 0 then
         delete from batchwork_private.chunks
-        where run_id = batch.run_id and step_no = batch.step_no and finished = batch.undoing and position = first_position
+        where run_id = batch.run_id and step_no = batch.step_no and finished = batch.undoing
+            and position = first_position
         returning size, case when processed < size or batch.keeps_records then records end
         into chunk_size, taken;
         if not found then

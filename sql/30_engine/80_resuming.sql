@@ -62,7 +62,8 @@ begin
     problem := batchwork_private.start_problem(run, process, owner);
     if problem is not null then
         perform batchwork_private.fail(
-            case when owner is not null and process.id is not null and batchwork_private.run_refusal(owner, process) is not null
+            case when owner is not null and process.id is not null
+                and batchwork_private.run_refusal(owner, process) is not null
                 then '42501' else 'BW001' end,
             format('run %s cannot be resumed: %s', wanted, problem));
     end if;

@@ -110,11 +110,14 @@ begin
         state.next_occurrence := coalesce(state.next_occurrence, old_due);
         if before is distinct from job or batchwork_private.move_direction(job.calendar, job.on_holiday) = 0 then
             state.passed := state.passed + batchwork_private.passed_by(
-                least(cutoff, old_due - interval '1 microsecond'), before.time_zone, before.calendar, before.on_holiday);
+                least(cutoff, old_due - interval '1 microsecond'),
+                before.time_zone, before.calendar, before.on_holiday);
         end if;
     elsif before.repeat is null and before.last_due_at is not null then
         state.early := batchwork_private.only_instant(before.fired_at);
-    elsif batchwork_private.move_direction(before.calendar, before.on_holiday) = 0 and before.last_due_at is not null then
+    elsif batchwork_private.move_direction(before.calendar, before.on_holiday) = 0
+        and before.last_due_at is not null
+    then
         state.passed := state.passed + batchwork_private.instants_between(null, before.last_due_at);
     end if;
 

@@ -129,7 +129,9 @@ begin
     new := plan.job;
 
     -- INSERT ... ON CONFLICT gets here with a row that it then discards.
-    if tg_op = 'INSERT' and exists (select from batchwork.scheduled_jobs where owner = new.owner and name = new.name) then
+    if tg_op = 'INSERT'
+        and exists (select from batchwork.scheduled_jobs where owner = new.owner and name = new.name)
+    then
         return new;
     end if;
     perform batchwork_private.save_plan(old, plan.state, plan.lost);

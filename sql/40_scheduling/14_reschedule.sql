@@ -24,7 +24,9 @@ declare
     plan record;
     changed integer := 0;
 begin
-    if of_job is not null and not exists (select from batchwork.scheduled_jobs where id = of_job and owner = any(owners)) then
+    if of_job is not null
+        and not exists (select from batchwork.scheduled_jobs where id = of_job and owner = any(owners))
+    then
         perform batchwork_private.fail('BW001', format('job %s does not exist', of_job));
     end if;
     for job in

@@ -70,7 +70,8 @@ begin
         into refusal, may_cast
         from batchwork.processes where editors <> '{}' and id = any(array(
             select unnest(node.id || own.inherits_from)
-            from batchwork_private.reach(process.id) node join batchwork_private.compiled own on own.process_id = node.id));
+            from batchwork_private.reach(process.id) node
+            join batchwork_private.compiled own on own.process_id = node.id));
     end if;
     if refusal is not null then
         perform batchwork_private.fail('42501', refusal);

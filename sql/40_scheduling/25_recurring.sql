@@ -69,7 +69,8 @@ begin
             state.early := state.early + batchwork_private.only_instant(state.last_occurrence);
         end if;
     end loop;
-    state.last_position := batchwork_private.position_of(state.rule, state.last_occurrence, job.calendar, job.on_holiday);
+    state.last_position := batchwork_private.position_of(state.rule, state.last_occurrence, job.calendar,
+        job.on_holiday);
     state.early := state.early * batchwork_private.instants_between(job.last_due_at, null);
     -- next_occurrence counts by itself: a job saved during an edit of its calendar has not seen that edit.
     state.passed := state.passed + batchwork_private.only_instant(state.next_occurrence)

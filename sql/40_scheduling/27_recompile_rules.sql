@@ -20,7 +20,9 @@ begin
                     state.rule, state.last_occurrence, job.calendar, job.on_holiday);
                 state.early := batchwork_private.only_instant(state.last_occurrence);
                 state := batchwork_private.note_next_occurrence(job, state);
-                if job.enabled and job.next_at is null and batchwork_private.next_due_time(job, state, moment) is not null then
+                if job.enabled and job.next_at is null
+                    and batchwork_private.next_due_time(job, state, moment) is not null
+                then
                     state.problem := 'an error ended it before the last upgrade';
                 end if;
             end if;

@@ -14,7 +14,8 @@ declare
         array(select batchwork_private.run_of(job, due_at) from unnest(firings)), 'scheduled');
 begin
     perform batchwork_private.end_steps(array(
-        select batchwork_private.ending_of(run_ids[ordinality], 0, 'skipped', null, skipped_because, coalesce(cause, 'missed'))
+        select batchwork_private.ending_of(run_ids[ordinality], 0, 'skipped', null, skipped_because,
+            coalesce(cause, 'missed'))
         from unnest(firings) with ordinality where skipped_because is not null));
 end $$;
 

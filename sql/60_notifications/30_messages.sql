@@ -15,7 +15,8 @@ language sql stable as $$
     from (select distinct given from member) wanted
     left join (
         select given, address from member join batchwork.contacts
-            on contacts.name in (given, (select rolname::text collate "default" from pg_catalog.pg_roles where oid = role))
+            on contacts.name in (given,
+                (select rolname::text collate "default" from pg_catalog.pg_roles where oid = role))
     ) contact using (given)
 $$;
 
@@ -51,7 +52,8 @@ begin
         if recipient.error is null then
             perform batchwork_private.wake('batchwork_outbox');
         else
-            perform batchwork_private.log_event('error', null, format('cannot notify of run %s: %s', run_id, recipient.error))
+            perform batchwork_private.log_event('error', null,
+                format('cannot notify of run %s: %s', run_id, recipient.error))
             from unnest(messages);
         end if;
     end loop;

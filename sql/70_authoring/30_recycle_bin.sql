@@ -17,8 +17,9 @@ for each row execute function batchwork_private.put_in_bin();
 
 -- Who deletes is noted row by row: from PostgreSQL 18 on, the end of a statement that has
 -- cascaded runs as the table's owner.
-create or replace function batchwork_private.admit_deletion(who batchwork_private.caller, target text, target_id integer)
-returns void
+create or replace function batchwork_private.admit_deletion(
+    who batchwork_private.caller, target text, target_id integer
+) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     if not batchwork_private.is_admin(who) then

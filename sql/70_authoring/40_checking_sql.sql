@@ -121,7 +121,8 @@ begin
     if queries[2] is not null then
         code := pg_catalog.format(
             'for batchwork_item in %s loop end loop; declare item record := batchwork_item; begin %s end;',
-            batchwork_private.compile_rows(pg_catalog.format('select * from (%s) batchwork_row where false', queries[2])),
+            batchwork_private.compile_rows(
+                pg_catalog.format('select * from (%s) batchwork_row where false', queries[2])),
             code);
     end if;
     perform batchwork_private.run_code(code, context -> 'params', context -> 'types', 'batchwork_item record;');
@@ -134,7 +135,8 @@ exception
             when sqlstate = '42P07' then null
             when sqlstate in ('42P01', '42703', '42704', '42883', '3F000') and context -> 'made'
                 ?| batchwork_private.words_in(case
-                    when sqlstate = '42703' then pg_catalog.concat_ws(' ', statement, queries[2]) else sqlerrm end) then null
+                    when sqlstate = '42703' then pg_catalog.concat_ws(' ', statement, queries[2]) else sqlerrm end)
+                        then null
             -- A block has been parsed whole, so these come from cutting the statement out of it.
             when context ? 'variables' and (sqlstate not in ('42P01', '42703', '42883', '42501', '3F000')
                 or context -> 'variables' ?| batchwork_private.words_in(sqlerrm)) then null
@@ -233,7 +235,8 @@ begin
             continue;
         end if;
         for part in
-            select *, batchwork_private.variables_in(pg_catalog.string_agg((parts.piece).words, ' ; ') over ()) as variables
+            select *, batchwork_private.variables_in(
+                pg_catalog.string_agg((parts.piece).words, ' ; ') over ()) as variables
             from batchwork_private.read_statements(coalesce(block, piece.statement)) parts
         loop
             command := pg_catalog.array_to_string((part.piece).tokens[part.verb_at:], '');
@@ -243,7 +246,9 @@ begin
                     return;
                 end if;
                 execute command;
-            elsif part.verb = 'set' and (part.piece).outline ~ '\mset (local |session )?(role|session authorization) ' then
+            elsif part.verb = 'set'
+                and (part.piece).outline ~ '\mset (local |session )?(role|session authorization) '
+            then
                 return;
             elsif block is null then
                 return next batchwork_private.plan_problem(piece.statement, context);

@@ -10,7 +10,8 @@ language sql stable as $$
             'an administrator calls batchwork.approve(%L)', edited.path, editor, session_user, edited.path)
         from batchwork.processes edited,
             batchwork_private.untrusted_editor(edited.editors, batchwork_private.role_oid(session_user)) editor
-        where edited.id = any(process.id || (select inherits_from from batchwork_private.compiled where process_id = process.id))
+        where edited.id = any(process.id
+            || (select inherits_from from batchwork_private.compiled where process_id = process.id))
             and editor is not null
         limit 1))
 $$;
@@ -88,7 +89,8 @@ begin
     return query
     with recursive tree as (
         select node.path, node, batchwork_private.validation_refusal(me, node) collate "C" as obstacle,
-            array[node.position, node.id] as place, array[node.id] as above, given as handed, given_types as handed_types
+            array[node.position, node.id] as place, array[node.id] as above,
+            given as handed, given_types as handed_types
         from batchwork.processes node where node.path = top or top = '' and node.parent_id is null
         union all
         select coalesce(child.path, tree.path), child, case
@@ -172,9 +174,12 @@ begin
             where own.path = (node.process).path and required and default_sql is null and given is not null
                 and coalesce(node.params -> name, 'null') = 'null');
         context := pg_catalog.jsonb_build_object('params', node.params, 'types', node.types, 'made', node.made,
-            'open', given is null and not exists (select from batchwork.process_parameters own where own.path = node.path));
+            'open', given is null
+                and not exists (select from batchwork.process_parameters own where own.path = node.path));
         items := null;
-        for part in select * from pg_catalog.jsonb_to_recordset(node.parts) piece (field text, source text, form text) loop
+        for part in
+            select * from pg_catalog.jsonb_to_recordset(node.parts) piece (field text, source text, form text)
+        loop
             -- Without the records' columns nothing can be said of what reads them.
             continue when part.form = 'body' and (node.process).items is not null and items is null;
             return query select node.path, part.field || ': ' || fault

@@ -48,7 +48,8 @@ create or replace function batchwork_private.insert_of(target text, columns json
 language sql stable as $$
     select format(
         case when sum(length(literal) + 2) > 90 or bool_or(literal like e'%\n%')
-            then e'insert into %1$s (%2$s) values (\n    %4$s);\n' else e'insert into %1$s (%2$s)\nvalues (%3$s);\n' end,
+            then e'insert into %1$s (%2$s) values (\n    %4$s);\n'
+            else e'insert into %1$s (%2$s)\nvalues (%3$s);\n' end,
         target, string_agg(name, ', ' order by place), string_agg(literal, ', ' order by place),
         string_agg(literal, e',\n    ' order by place))
     from rows from (jsonb_to_recordset(columns) as (name text, type text, usual jsonb))
@@ -120,7 +121,8 @@ begin
             batchwork_private.insert_of('dumped_processes', columns,
                 to_jsonb(process) - '{id,parent_id,editors}'::text[] || jsonb_build_object('position', position,
                     'description', nullif((process).description, split_part((process).path, '/', -1)))),
-            (select string_agg(batchwork_private.insert_of('dumped_process_parameters', parameter_columns, to_jsonb(own)),
+            (select string_agg(
+                batchwork_private.insert_of('dumped_process_parameters', parameter_columns, to_jsonb(own)),
                 '' order by name collate "C") from batchwork.process_parameters own where path = (process).path),
             (select string_agg(batchwork_private.insert_of('dumped_process_reports', link_columns, to_jsonb(own)),
                 '' order by report collate "C") from batchwork.process_reports own where path = (process).path)
@@ -147,7 +149,8 @@ language sql as $$
     )
     select concat((
         select string_agg(concat(e'\n', batchwork_private.insert_of('dumped_calendars', columns, to_jsonb(calendar)), (
-            select string_agg(batchwork_private.insert_of('dumped_holidays', day_columns, to_jsonb(holiday)), '' order by day)
+            select string_agg(batchwork_private.insert_of('dumped_holidays', day_columns, to_jsonb(holiday)),
+                '' order by day)
             from batchwork.holidays holiday where holiday.calendar = calendar.name)), '' order by name collate "C")
         from batchwork.calendars calendar, batchwork_private.columns_of('batchwork.calendars') columns,
             batchwork_private.columns_of('batchwork.holidays') day_columns

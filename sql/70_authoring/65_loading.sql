@@ -48,12 +48,14 @@ declare
 begin
     select min(path) into stray from pg_temp.dumped_processes where not batchwork_private.is_within(path, top);
     if stray is not null then
-        perform batchwork_private.fail('BW002', pg_catalog.format('the dump of "%s" has "%s", which is outside it', top, stray));
+        perform batchwork_private.fail('BW002',
+            pg_catalog.format('the dump of "%s" has "%s", which is outside it', top, stray));
     end if;
     execute pg_catalog.format($sql$
         insert into batchwork.processes (%s) select * from pg_temp.dumped_folders folder
         where not exists (select from batchwork.processes where path = folder.path) and batchwork_private.covers(path,
-            batchwork_private.branches(current_user, 'edit', false), batchwork_private.branches(current_user, 'edit', true))
+            batchwork_private.branches(current_user, 'edit', false),
+            batchwork_private.branches(current_user, 'edit', true))
         order by path $sql$, batchwork_private.dumped_columns('processes', ''));
     update pg_temp.dumped_processes dumped
     set description = coalesce(description, split_part(path, '/', -1)),

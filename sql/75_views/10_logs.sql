@@ -44,7 +44,8 @@ language plpgsql stable security definer set search_path = pg_catalog, pg_temp a
 declare
     step batchwork_private.steps := batchwork_private.step_at(of_run, number);
 begin
-    return case when step.owner_id = any(batchwork_private.own_role_ids(who)) then batchwork_private.shown_message(step) end;
+    return case when step.owner_id = any(batchwork_private.own_role_ids(who))
+        then batchwork_private.shown_message(step) end;
 end $$;
 
 create or replace view batchwork_private.shown_steps with (security_invoker) as

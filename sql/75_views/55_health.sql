@@ -19,7 +19,8 @@ create or replace view batchwork.health with (security_invoker) as
 select aspect, healthy, value, message from batchwork_private.health_for(current_user);
 comment on view batchwork.health is 'A row per aspect of health. All is well when every row is healthy.';
 comment on column batchwork.health.aspect is
-    'runners, last_tick, paused, backlog, overdue_jobs, schedules and unserved (each a row per cause), or old_transaction.';
+    'runners, last_tick, paused, backlog, overdue_jobs, schedules and unserved (each a row per cause), '
+    'or old_transaction.';
 comment on column batchwork.health.healthy is 'False when somebody should act.';
 comment on column batchwork.health.value is
     'A count; seconds for last_tick; for old_transaction, the transactions begun since.';

@@ -10,7 +10,8 @@ begin
             select run_id from batchwork_private.waiting_steps where step_no <> 0 or status = 'running'
             union
             -- Quick runs that share a claim have mostly not begun. They are given back instead.
-            select run_id from batchwork_private.claims, unnest(run_ids, step_nos) with ordinality entry (run_id, step_no, index)
+            select run_id from batchwork_private.claims,
+                unnest(run_ids, step_nos) with ordinality entry (run_id, step_no, index)
             where index = only_index or step_no <> 0))
         order by run_id for no key update);
     perform batchwork_private.cancel_run(run_id, format('canceled by %s, who restarted the services', who))

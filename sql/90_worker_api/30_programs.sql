@@ -1,8 +1,9 @@
 -- What a worker is told to do for a segment of its claim.
 
 -- The PL/pgSQL of an action that is all SQL. It may set batchwork_outcome and batchwork_row_count.
-create or replace function batchwork_private.action_code(segment batchwork_private.segment, claim batchwork_private.claims)
-returns text
+create or replace function batchwork_private.action_code(
+    segment batchwork_private.segment, claim batchwork_private.claims
+) returns text
 language plpgsql stable as $$
 declare
     task_call constant text := 'batchwork_outcome := batchwork_private.%I(batchwork_private.current_task());';
@@ -14,7 +15,8 @@ begin
             batchwork_private.defaults_of(segment.run_id, claim.owner_role), (segment.process).id);
     elsif segment.action = 'only_if' then
         return (segment.compiled).condition || $code$
-            batchwork_outcome := pg_catalog.jsonb_build_object('met', pg_catalog.current_setting('batchwork.value') = '[true]');
+            batchwork_outcome := pg_catalog.jsonb_build_object('met',
+                pg_catalog.current_setting('batchwork.value') = '[true]');
         $code$;
     elsif segment.action <> 'execute' then
         return format(task_call, case segment.action when 'list' then 'list_records' else 'validate_task' end);
@@ -26,7 +28,8 @@ begin
         return format(task_call, 'only_validate');
     end if;
     -- In place of the COMMIT that would check them.
-    return case when (segment.process).items is null then (segment.compiled).code else format(task_call, 'test_records') end
+    return case when (segment.process).items is null then (segment.compiled).code
+            else format(task_call, 'test_records') end
         || ' set constraints all immediate; set constraints all deferred;';
 end $$;
 
@@ -60,8 +63,9 @@ begin
     foreach batchwork_step in array batchwork_private.claimed_steps(
         batchwork_segment[1], batchwork_segment[2]::integer, batchwork_segment[3]::integer)
     loop
-        batchwork_done := batchwork_private.enter_step(batchwork_segment[1], batchwork_step.run_id, batchwork_step.step_no,
-            batchwork_step.due_at, batchwork_settings || array['batchwork.params', batchwork_step.params::text]);
+        batchwork_done := batchwork_private.enter_step(
+            batchwork_segment[1], batchwork_step.run_id, batchwork_step.step_no, batchwork_step.due_at,
+            batchwork_settings || array['batchwork.params', batchwork_step.params::text]);
         raise info using errcode = 'BW103', message = batchwork_step.index;
         commit;
 %s
@@ -122,11 +126,13 @@ $$;
 --   outside   statements, one by one           kind     the runner's module for kind `name`
 --   test      the steps of a test run in turn  sql      the record loop of a batch
 create type batchwork_private.instruction as (
-    executor text, name text, program text, param_columns text, param_types jsonb, sees_all_params boolean, settings text[]
+    executor text, name text, program text, param_columns text, param_types jsonb, sees_all_params boolean,
+    settings text[]
 );
 
-create or replace function batchwork_private.instruction_for(segment batchwork_private.segment, claim batchwork_private.claims)
-returns batchwork_private.instruction
+create or replace function batchwork_private.instruction_for(
+    segment batchwork_private.segment, claim batchwork_private.claims
+) returns batchwork_private.instruction
 language plpgsql stable as $$
 declare
     kind text := coalesce((segment.process).kind, 'report');
@@ -143,7 +149,8 @@ begin
     end;
     if instruction.executor is null then
         instruction.executor := (
-            select case executor when 'runner' then 'kind' else 'program' end from batchwork_private.kinds where name = kind);
+            select case executor when 'runner' then 'kind' else 'program' end
+            from batchwork_private.kinds where name = kind);
     end if;
     if instruction.executor = 'program' then
         instruction.program := batchwork_private.action_code(segment, claim);
@@ -172,17 +179,20 @@ declare
     described json[];
 begin
     for number in 2 .. cardinality(segments) + 1 loop
-        next := case when number <= cardinality(segments) then batchwork_private.instruction_for(segments[number], claim) end;
+        next := case when number <= cardinality(segments)
+            then batchwork_private.instruction_for(segments[number], claim) end;
         continue when next is not distinct from current;
         last_index := coalesce((segments[number]).first_index - 1, claim.size);
         described := array_append(described, json_build_object(
             'first', first.first_index, 'last', last_index, 'run_id', first.run_id, 'step_no', first.step_no,
             'executor', current.executor, 'name', current.name, 'settings', current.settings,
             'params', case when current.executor = 'handler' then json_build_object(
-                'types', current.param_types, 'columns', current.param_columns, 'sees_all', current.sees_all_params) end,
+                'types', current.param_types, 'columns', current.param_columns, 'sees_all',
+                    current.sees_all_params) end,
             'program', case
                 when current.executor <> 'program' then null
-                when last_index = first.first_index then batchwork_private.step_program(current.program, current.param_columns)
+                when last_index = first.first_index
+                    then batchwork_private.step_program(current.program, current.param_columns)
                 else batchwork_private.loop_program(current.program, current.param_columns)
             end,
             'batch', case when first.action in ('records', 'undo') then batchwork_private.describe_batch(first) end));

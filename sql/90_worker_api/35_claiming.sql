@@ -57,7 +57,8 @@ begin
         most := batchwork_private.next_claim_size(claim.most, done, ended, share);
     end if;
     -- The lock keeps the worker from being given up while it takes a claim that nobody would recover.
-    select runners.id, name, serves, paused, extract(epoch from coalesce(runners.poll_interval, settings.poll_interval)) as wait
+    select runners.id, name, serves, paused,
+        extract(epoch from coalesce(runners.poll_interval, settings.poll_interval)) as wait
     into runner
     from batchwork_private.workers join batchwork_private.runners on runners.id = runner_id, batchwork.settings
     where workers.id = of_worker and revoked is null and workers.backend_pid = pg_backend_pid()

@@ -18,7 +18,8 @@ declare
     task batchwork_private.task := batchwork_private.current_task();
 begin
     if item is not null and (task.process).transaction_mode = 'rollback' and (task.process).undo is null then
-        perform batchwork_private.fail('BW002', 'the body runs outside a transaction, so its records cannot be rolled back',
+        perform batchwork_private.fail('BW002',
+            'the body runs outside a transaction, so its records cannot be rolled back',
             'Choose another transaction_mode, or give the process an undo.');
     end if;
     return batchwork_private.outside_statements(task.source, task.params, task.param_types, item_columns, item);

@@ -69,7 +69,8 @@ begin
         own := '{}';
         while pending <> '{}' loop
             select value into query from pg_catalog.jsonb_each(pending)
-            where not pending ?| array(select pg_catalog.jsonb_array_elements_text(value -> 'uses')) order by key limit 1;
+            where not pending ?| array(select pg_catalog.jsonb_array_elements_text(value -> 'uses'))
+            order by key limit 1;
             if not found then
                 perform batchwork_private.fail('BW003', pg_catalog.format(
                     'the default_sql of parameter "%s" depends on itself', pg_catalog.min(name)))

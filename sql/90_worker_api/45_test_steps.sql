@@ -45,7 +45,8 @@ begin
                     raise;
                 end if;
                 raise info using errcode = 'BW101', message = 'rolled back';
-                execute pg_catalog.format('select pg_catalog.to_jsonb($1::%s)', pg_catalog.to_regtype('pg_temp.batchwork_item'))
+                execute pg_catalog.format('select pg_catalog.to_jsonb($1::%s)',
+                    pg_catalog.to_regtype('pg_temp.batchwork_item'))
                 into item using next_record;
                 rejects := rejects || pg_catalog.jsonb_build_object(
                     'position', record_no, 'item', item, 'sqlstate', sqlstate, 'message', sqlerrm);
@@ -73,7 +74,8 @@ begin
     outcome := batchwork_private.execute_check(task);
     outcome := outcome || pg_catalog.jsonb_build_object('rejects', array(
         select pg_catalog.to_jsonb(reject) from batchwork_private.rejects reject
-        where run_id = task.run_id and step_no = task.step_no order by position limit batchwork_private.most_test_rejects()));
+        where run_id = task.run_id and step_no = task.step_no
+        order by position limit batchwork_private.most_test_rejects()));
     raise sqlstate 'BW102';
 exception when sqlstate 'BW102' then
     return outcome;

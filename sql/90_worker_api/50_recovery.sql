@@ -58,7 +58,8 @@ select worker.id as worker_id, worker.runner_id, session.backend_pid, session.ba
     backend.usesysid as role
 from batchwork_private.workers worker
 join batchwork_private.sessions session on session.worker_id = worker.id and worker.revoked is not null
-    and session.backend_pid = any(array(select unnest(backend_pids) from batchwork_private.claims where worker_id = worker.id)),
+    and session.backend_pid = any(
+        array(select unnest(backend_pids) from batchwork_private.claims where worker_id = worker.id)),
 pg_catalog.pg_stat_get_activity(session.backend_pid) backend
 where worker.revoked is not null and backend.usesysid = session.backend_role
     and coalesce(backend.backend_start = session.backend_start, true)
@@ -138,7 +139,8 @@ create or replace function batchwork_private.split_slow_claim(
 language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '10ms' as $$
 begin
     perform batchwork_private.own_runner(who, of_runner);
-    perform batchwork_private.split_claim(slow, current) from batchwork_private.claims slow where id = claim and size > 1;
+    perform batchwork_private.split_claim(slow, current) from batchwork_private.claims slow
+    where id = claim and size > 1;
 end $$;
 
 -- The end of a graceful stop's grace: what is still in hand is given back without blame.
@@ -169,4 +171,5 @@ begin
     return true;
 end $$;
 
-call batchwork_private.expose('report_exit', 'heartbeat', 'recover', 'split_slow_claim', 'revoke_runner', 'retire_runner');
+call batchwork_private.expose('report_exit', 'heartbeat', 'recover', 'split_slow_claim', 'revoke_runner',
+    'retire_runner');
