@@ -89,7 +89,7 @@ set (state, waits_for) = (
         when action in ('records', 'undo') then 'list'
         when action = 'sleep' then action
         when action in ('execute', 'list') then 'validate'
-        when action is not null then 'defaults'
+        when action <> 'test' then 'defaults'
     end,
     holds_locks = exists (
         select from batchwork_private.held_locks where run_id = step.run_id and step_no = step.step_no)
@@ -115,8 +115,8 @@ alter table batchwork_private.steps
     add constraint only_an_ended_step_has_a_finish_time check ((state = 'ended') = (finished_at is not null));
 create index steps_ready on batchwork_private.steps
     (needs, owner_id, queue_rank, queued_at, run_id, step_no) where state = 'ready';
-create index steps_by_lock on batchwork_private.steps (lock_key, queue_rank, run_id, step_no)
-    where lock_key is not null;
+create index steps_by_lock on batchwork_private.steps
+    (lock_key, needs, owner_id, queue_rank, run_id, step_no) where lock_key is not null;
 """
 
 LOCKS = """

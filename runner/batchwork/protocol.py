@@ -254,7 +254,7 @@ class OwnerStatements:
         self, claim: int, run_id: int, step_no: int, due_at: str, settings: str, *, reset: bool
     ) -> str:
         return (
-            f"select {'batchwork_private.reset_session(true), ' * reset}batchwork_private.enter_step("
+            f"select {'batchwork_private.reset_session(), ' * reset}batchwork_private.enter_step("
             f"{claim}, {run_id}, {step_no}, {self._quote(due_at)}, {settings})"
         )
 
@@ -266,7 +266,7 @@ class OwnerStatements:
         )
 
     def reset_session(self) -> str:
-        return "select batchwork_private.reset_session(false)"
+        return "select batchwork_private.reset_session()"
 
     def run(self, program: str) -> str:
         return f"do {self._quote(program)}"

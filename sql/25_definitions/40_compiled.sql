@@ -23,9 +23,13 @@ begin
     elsif to_regproc(format('batchwork_private.need_of_%s', process.kind)) is not null then
         execute format('select batchwork_private.%I($1)', 'need_of_' || process.kind) into names using process;
     end if;
-    return coalesce(
-        (select string_agg(batchwork_private.need(process.queue, process.kind, name), chr(31)) from unnest(names) name),
-        batchwork_private.need(process.queue, process.kind));
+    -- No more than fits the queue's index. A runner that lacks one of the rest fails the step.
+    return coalesce((
+        select string_agg(need, chr(31)) from (
+            select need, sum(octet_length(need) + 1) over (rows unbounded preceding) as bytes
+            from unnest(names) name, batchwork_private.need(process.queue, process.kind, name) need
+        ) needs where bytes <= 2000
+    ), batchwork_private.need(process.queue, process.kind));
 end $$;
 
 -- A process and the folders above it. `depth` is 1 at the top of the tree.

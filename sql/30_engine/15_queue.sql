@@ -22,10 +22,10 @@ create or replace function batchwork_private.first_lock(
 language sql immutable
 return case
     when need = '*' then null
-    when request_type = 'test' then case when step_no = 0 then 'test' end
+    when request_type = 'test' then case when step_no = 0 then 'test ' || job_id::text end
     when on_overlap <> 'allow' then 'job ' || job_id::text
     when step_no = 0 then 'lock ' || lock_name
-    when lock_name is not null then 'step'
+    when lock_name is not null then 'step ' || job_id::text || '/' || step_no::text
 end;
 
 create or replace function batchwork_private.wake_workers(lock_keys text[]) returns void
@@ -95,7 +95,9 @@ begin
                 from (select) always
                 left join batchwork.processes process on process.id = step.process_id
                 left join batchwork_private.compiled on compiled.process_id = process.id,
-                lateral (select case when about_no is not null then step.needs when done then '*'
+                lateral (select case
+                    when about_no is not null or status = 'running' and disabled_by is not null then step.needs
+                    when done then '*'
                     else batchwork_private.step_need(request_type, compiled.needs) end) queue (need),
                 lateral (select case when not (holds_locks or got_locks) and status = 'pending' then
                     batchwork_private.first_lock(request_type, step.step_no, on_overlap, job_id, lock_name, need)

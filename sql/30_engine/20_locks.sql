@@ -27,12 +27,80 @@ language sql stable as $$
     where process.id = step.process_id and wanted.lock_name is not null
 $$;
 
+-- Whether no runner could start a step. A failed login expires, since only a ready step makes a
+-- runner try again.
+create or replace function batchwork_private.is_unserved(needs text, owner integer) returns boolean
+language plpgsql stable as $$
+begin
+    return not exists (
+        select from batchwork_private.workers worker
+        where gone_at is null and batchwork_private.can_serve(serves, needs) and not exists (
+            select from batchwork_private.login_failures
+            where runner_id = worker.runner_id and owner_id = owner
+                and failed_at > batchwork_private.clock() - interval '10 seconds'));
+end $$;
+
+-- Steps that no runner could start come last, so that they hold up no others. As in queue_heads, each
+-- need and owner costs one index probe.
 create or replace function batchwork_private.first_in_line(key text)
-returns table (queue_rank bigint, run_id bigint, step_no integer)
+returns table (is_unserved boolean, queue_rank bigint, run_id bigint, step_no integer)
 language sql stable as $$
-    select queue_rank, run_id, step_no from batchwork_private.steps
-    where lock_key = key collate "C" order by lock_key, queue_rank, run_id, step_no limit 1
+    with recursive head as (
+        (
+            select needs, owner_id, queue_rank, run_id, step_no from batchwork_private.steps
+            where lock_key = key collate "C" order by lock_key, needs, owner_id, queue_rank, run_id, step_no limit 1
+        )
+        union all
+        select next.* from head, lateral (
+            select needs, owner_id, queue_rank, run_id, step_no from batchwork_private.steps
+            where lock_key = key collate "C" and (needs, owner_id) > (head.needs, head.owner_id)
+            order by lock_key, needs, owner_id, queue_rank, run_id, step_no limit 1
+        ) next
+    )
+    select batchwork_private.is_unserved(needs, owner_id), queue_rank, run_id, step_no from head
+    order by 1, 2, 3, 4 limit 1
 $$;
+
+-- The holder of one of these keys goes back in line if it has not begun and another now comes first: one
+-- of a higher priority, or one that a runner can start if none can start the holder.
+create or replace function batchwork_private.reclaim_locks(keys text[]) returns void
+language plpgsql as $$
+declare
+    overtaken batchwork_private.step_id[] := array(
+        select distinct (step.run_id, step.step_no)::batchwork_private.step_id
+        from batchwork_private.held_locks held, lateral (
+            select run_id, step_no from batchwork_private.steps
+            where run_id = held.run_id and step_no = held.step_no and state = 'ready' and attempts = 0 and exists (
+                select from batchwork_private.first_in_line(held.key) first
+                where (first.is_unserved, first.queue_rank)
+                    < (batchwork_private.is_unserved(steps.needs, steps.owner_id), steps.queue_rank))
+            for no key update skip locked) step
+        where held.key = any(keys));
+    freed text[];
+begin
+    if overtaken = '{}' then
+        return;
+    end if;
+    with unmarked as (
+        update batchwork_private.steps step set holds_locks = false
+        from unnest(overtaken) id where step.run_id = id.run_id and step.step_no = id.step_no
+    ), released as (
+        delete from batchwork_private.held_locks held
+        using unnest(overtaken) id where held.run_id = id.run_id and held.step_no = id.step_no
+        returning key
+    )
+    select array_agg(key) into freed from released;
+    perform batchwork_private.enqueue_steps(overtaken), batchwork_private.wake_workers(freed);
+end $$;
+
+-- A runner that goes away or cannot log in leaves no wake-up, so this is called at intervals.
+create or replace function batchwork_private.reclaim_unserved_locks() returns void
+language plpgsql as $$
+begin
+    if exists (select from batchwork_private.queue_heads where batchwork_private.is_unserved(needs, owner_id)) then
+        perform batchwork_private.reclaim_locks(array(select key from batchwork_private.held_locks));
+    end if;
+end $$;
 
 -- Looks at a slice of the wake-ups. Each first in line gets all that it wants, or moves to the line
 -- of a key that it cannot have. True if any are left.
@@ -61,16 +129,18 @@ begin
             and lock_key = taken.key and not exists (select from batchwork_private.held_locks where key = taken.key)
         for no key update skip locked
     ) step on true;
+    perform batchwork_private.reclaim_locks(keys);
 
     with wanted as (
         select step.run_id, step.step_no, lock.key, lock.name, lock.key is not null and (
-            row_number() over (partition by lock.key order by step.queue_rank, step.run_id, step.step_no) > 1
+            row_number() over (partition by lock.key order by unserved, step.queue_rank, step.run_id, step.step_no) > 1
             or exists (select from batchwork_private.held_locks where key = lock.key collate "C")
             or exists (
                 select from batchwork_private.first_in_line(lock.key) first
-                where (first.queue_rank, first.run_id, first.step_no) < (step.queue_rank, step.run_id, step.step_no))
+                where (first.*) < (unserved, step.queue_rank, step.run_id, step.step_no))
         ) as is_taken
         from batchwork_private.steps_in(waiters) step
+        cross join batchwork_private.is_unserved(step.needs, step.owner_id) unserved
         left join lateral batchwork_private.wanted_locks(step) lock on true
     ), classified as (
         select *, min(key) filter (where is_taken) over (partition by run_id, step_no) as obstacle from wanted
@@ -103,7 +173,7 @@ begin
     with released as (
         delete from batchwork_private.held_locks held
         where held.run_id = any(release_locks.run_ids) and (
-            select state = 'ended' and (stopping is null or not exists (
+            select state = 'ended' and (stopping is null and last_no = step_no or not exists (
                 select from batchwork_private.claims claim,
                     unnest(claim.run_ids, claim.step_nos) with ordinality entry (run_id, step_no, index)
                 where not claim.recovered and holder.run_id = any(claim.run_ids)

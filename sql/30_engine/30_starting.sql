@@ -110,6 +110,12 @@ begin
         perform batchwork_private.block_steps(array[(step.run_id, step.step_no, 'time',
             batchwork_private.clock() + (process.options ->> 'for')::interval, 'sleep',
             'waiting for ' || (process.options ->> 'for'))::batchwork_private.block]);
+    elsif step.last_action = 'list' then
+        -- Other workers may have the batch, and it ends when they have let go.
+        perform batchwork_private.mark_failed(array[
+            (step.run_id, step.step_no, jsonb_build_object('message', plan.problem))::batchwork_private.step_notes]);
+        perform batchwork_private.revoke_subtree(step);
+        perform batchwork_private.continue_batch(step.run_id, step.step_no);
     else
         perform batchwork_private.end_steps(array[batchwork_private.ending_of(step.run_id, step.step_no, 'finished',
             case when plan.course = 'fail' then 'error' else 'success' end, plan.problem)]);
@@ -183,7 +189,7 @@ begin
                         and process.kind <> 'category' and batchwork_private.covers(process.path, granted, excluded)
                     then null else batchwork_private.start_problem(step, process, claim.owner_role) end;
             end if;
-            -- A batch that is under way is not failed from here, since other workers may have it.
+            -- The workers of a batch that is under way check its rights themselves.
             plan := batchwork_private.plan_start(step, process, compiled, case
                 when step.last_action is distinct from 'list' or claim.owner_role is null or process.id is null
                     then problem end);

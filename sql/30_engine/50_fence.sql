@@ -35,6 +35,15 @@ create or replace function batchwork_private.record_result(
 ) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 begin
+    -- A body can make this call, and what it stores is read where an error would hold up recovery.
+    if details is not null or notes is not null then
+        perform jsonb_populate_record(null::batchwork_private.attempts, notes);
+        if jsonb_typeof(details) <> 'object' or jsonb_typeof(details -> 'computed') <> 'object'
+            or details @? 'strict $.computed.* ? (@.type() != "object")'
+        then
+            perform batchwork_private.fail('BW002', 'these are not the details of a step''s result');
+        end if;
+    end if;
     insert into batchwork_private.results
     select claim, step_index, warnings_known, batchwork_private.clock(), rows, 'succeeded', details, notes
     from batchwork_private.held_claims where id = claim and step_index <= size and not is_test;

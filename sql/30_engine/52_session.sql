@@ -54,9 +54,8 @@ declare
 begin
 end $$;
 
--- Leaves nothing of one job for the next: DISCARD ALL, less the cached plans. With `keeps_prepared`,
--- the statements that the worker's driver has prepared stay too.
-create or replace function batchwork_private.reset_session(keeps_prepared boolean) returns boolean
+-- Leaves nothing of one job for the next: DISCARD ALL, less the cached plans.
+create or replace function batchwork_private.reset_session() returns boolean
 language plpgsql as $$
 declare
     ignored text;
@@ -68,13 +67,7 @@ begin
     unlisten *;
     discard temp;
     discard sequences;
-    if keeps_prepared then
-        for ignored in select name from pg_catalog.pg_prepared_statements where from_sql loop
-            execute pg_catalog.format('deallocate %I', ignored);
-        end loop;
-    else
-        deallocate all;
-    end if;
+    deallocate all;
     -- The first of these makes the server end a backend whose worker has died, even in mid-statement.
     ignored := pg_catalog.set_config('client_connection_check_interval', '500', false)
         || pg_catalog.set_config('client_min_messages', 'notice', false)

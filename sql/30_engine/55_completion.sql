@@ -64,8 +64,9 @@ begin
             coalesce(result.details ->> 'warning', result.notes ->> 'warning',
                 case when entry.index > reported and not result.warnings_known then lost_warning end) as warning
         from unnest(claim.run_ids, claim.step_nos) with ordinality entry (run_id, step_no, index)
-        cross join lateral (
-            select * from batchwork_private.steps where run_id = entry.run_id and step_no = entry.step_no offset 0) step
+        left join lateral (
+            select * from batchwork_private.steps where run_id = entry.run_id and step_no = entry.step_no offset 0
+        ) step on true
         left join lateral (
             select * from batchwork_private.results where claim_id = claim.id and index = entry.index offset 0
         ) result on true
@@ -187,10 +188,11 @@ returns void
 language plpgsql as $$
 declare
     kept integer;
+    remaining bigint[];
 begin
     perform batchwork_private.lock_claimed_steps(claim);
     select * into claim from batchwork_private.claims where id = claim.id and not recovered;
-    if not found or claim.size = 1 then
+    if not found then
         return;
     end if;
     -- The server's loop may be ahead of what the worker has read.
@@ -199,8 +201,15 @@ begin
     insert into batchwork_private.results (claim_id, index, outcome)
     select claim.id, index, 'returned' from generate_series(kept + 1, claim.size) index
     on conflict do nothing;
-    update batchwork_private.claims set only_index = kept where id = claim.id and only_index is null;
     perform batchwork_private.apply_results(claim, current - 1, kept);
+    -- The claim stops naming the runs that have left it, which it would keep locked and uncleared.
+    remaining := array(
+        select case when index between current and kept
+            or (batchwork_private.step_at(run_id, step_no)).claim_id = claim.id then run_id end
+        from unnest(claim.run_ids, claim.step_nos) with ordinality entry (run_id, step_no, index));
+    update batchwork_private.claims set only_index = kept, run_ids = remaining
+    where id = claim.id and (only_index is null or run_ids <> remaining);
+    perform batchwork_private.release_locks(claim.run_ids);
 
     update batchwork_private.steps step
     set deadline = coalesce(time_left, process.timeout) + coalesce(

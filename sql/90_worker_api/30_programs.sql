@@ -72,7 +72,7 @@ begin
         batchwork_done := batchwork_private.record_result(
             batchwork_segment[1], batchwork_step.index, batchwork_row_count, batchwork_outcome, null, false);
         commit;
-        batchwork_done := batchwork_private.reset_session(false);
+        batchwork_done := batchwork_private.reset_session();
         exit when pg_catalog.clock_timestamp() > batchwork_until;
     end loop;
 end$program$, batchwork_private.with_params(code, columns));

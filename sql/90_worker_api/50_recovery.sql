@@ -120,6 +120,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     perform batchwork_private.find_lost_runners(batchwork_private.own_runner(who, of_runner));
     perform batchwork_private.recover_work();
+    perform batchwork_private.reclaim_unserved_locks();
     return json_build_object(
         'revoked', array(
             select worker_no from batchwork_private.workers

@@ -291,3 +291,13 @@ def test_the_log_has_the_rows_of_the_last_statement(marked, end):
     enqueue(marked, "p", 30)
     marked.drain()
     assert by_number(marked, "row_count") == {n: (n,) for n in range(1, 31)}
+
+
+@pytest.mark.parametrize("word", ["exit", "continue"])
+def test_a_stray_exit_is_an_error_and_does_not_leave_the_claims_loop(marked, word):
+    marked.define("p", f"begin insert into marks values (1); {word} when true; end")
+    for _ in range(6):
+        marked.submit("p")
+    marked.drain()
+    assert marked.column("select result from batchwork.task_log") == ["error"] * 6
+    assert marked.value("select count(*) from marks") == 0

@@ -2,6 +2,7 @@
 
 import pytest
 
+from faults.scripted import ScriptedRunner
 from support.billing import Gate, marks, note, notes, series
 from support.tree import build, change
 
@@ -83,6 +84,68 @@ def test_a_lock_name_holds_for_runs_that_were_queued_before_it_was_set(db):
         "select count(*) = 1 from batchwork.task_log where message like 'waiting for lock%%'"
     )
     assert sorted(db.run(run).status for run in (first, second)) == ["pending", "running"]
+
+
+@pytest.mark.parametrize("has_the_lock", [False, True])
+@pytest.mark.parametrize("obstacle", ["queue", "handler", "login"])
+def test_a_run_that_no_runner_can_start_keeps_no_lock_from_others(db, obstacle, has_the_lock):
+    owner = db.new_role("owner")
+    db.execute("select batchwork.permit(%s, '', 'run')", owner.role)
+    columns = {"queue": {"queue": "other"}, "handler": {"kind": "python"}}.get(obstacle, {})
+    db.define("stuck", "select", lock_name="books", **columns)
+    db.define("p", "select", lock_name="books")
+    stuck = owner.submit("stuck")
+    if obstacle == "login":
+        db.superuser().execute(f"alter role {owner.role} connection limit 0")
+    if has_the_lock:
+        db.drain()
+    run_id = db.submit("p")
+    db.start_runner("--workers", 1)
+    assert (db.wait_for_end(run_id).result, db.run(stuck).status) == ("success", "pending")
+    db.superuser().execute(f"alter role {owner.role} connection limit -1")
+    change(db, "stuck", "queue = 'default', kind = 'sql'")
+    assert db.wait_for_end(stuck).result == "success"
+
+
+def test_a_higher_priority_takes_a_lock_from_a_run_that_has_not_begun(marked):
+    marked.define("p", MARK, lock_name="books")
+    marked.define("busy", "select")
+    marked.submit("busy")
+    marked.submit("p", n=2)
+    runner = ScriptedRunner(marked)
+    runner.claim()
+    assert marked.value("select run_id from batchwork_private.held_locks") == 2
+    enqueue(marked, "p", 1, priority=5)
+    runner.supervisor.tick()
+    runner.vanish()
+    runner.session.db.close()
+    marked.drain()
+    assert marked.column("select id from marks order by seq") == [1, 2]
+
+
+def test_the_waiting_steps_of_one_group_do_not_delay_another_groups_free_lock(db):
+    db.define("holder", "select", lock_name="books")
+    db.define("g", kind="group", parallel=True)
+    for number in range(200):
+        db.define(f"g/{number}", "select", lock_name="books")
+    db.define("h", kind="group")
+    db.define("h/free", "select", lock_name="other")
+    db.submit("holder")
+    ScriptedRunner(db).claim()
+    db.submit("g")
+    free = db.submit("h")
+    runner = ScriptedRunner(db)
+    assert any(runner.claim() for _ in range(4))
+    assert runner.held.segments[0].run_id == free
+
+
+def test_a_process_that_needs_very_many_secrets_still_gets_its_run(db):
+    names = db.column("select md5(n::text) from generate_series(1, 100) n")
+    env = {f"V{name}": f"{{secret.{name}}}" for name in names}
+    db.define("p", kind="command", options={"argv": ["true"], "env": env})
+    db.insert("scheduled_jobs", job_name="p")
+    db.drain()
+    assert db.run(1).status == "pending"
 
 
 def test_a_submit_in_an_open_transaction_holds_up_nobody_and_is_not_forgotten(db):

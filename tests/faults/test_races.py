@@ -2,19 +2,24 @@
 
 import signal
 
+import psycopg
 import pytest
 
+from batchwork.worker import sql_steps
 from faults.scripted import ScriptedRunner
 from support.billing import Gate, marks, series
 from support.database import wait_for
 
+MARK = "insert into marks values (batchwork.run_id())"
+
 
 @pytest.fixture
 def shared(marked):
-    """A scripted runner with a claim of runs 2 to 4. Run 1 has ended."""
-    marked.define("p", "insert into marks values (batchwork.run_id())")
-    for _ in range(4):
-        marked.submit("p")
+    """A scripted runner with a claim of runs 2 to 4. Run 1 has ended, and run 4 has a lock name."""
+    marked.define("p", MARK)
+    marked.define("locked", MARK, lock_name="books")
+    for path in ("p", "p", "p", "locked"):
+        marked.submit(path)
     runner = ScriptedRunner(marked)
     runner.claim()
     runner.perform()
@@ -32,7 +37,7 @@ def test_a_split_ends_the_steps_before_the_slow_one_and_gives_back_those_after(d
     shared.perform(1)
     shared.supervisor.split_claim(shared.held.id, 2)
     assert statuses(db) == ["success", "running", "pending"]
-    assert db.steps(4)["p"].attempts == 0
+    assert db.steps(4)["locked"].attempts == 0
     shared.fail(2)
     shared.claim(done=2)
     assert statuses(db) == ["success", "error", "running"]
@@ -45,6 +50,79 @@ def test_a_split_keeps_the_step_that_the_servers_loop_has_come_to(db, shared):
     shared.perform(2)
     shared.claim(done=2)
     assert statuses(db)[:2] == ["success", "success"]
+
+
+def test_a_run_that_a_split_has_ended_can_be_cleared(db, shared):
+    shared.perform(1)
+    shared.supervisor.split_claim(shared.held.id, 2)
+    db.execute("select batchwork.clear_finished(2)")
+    shared.perform(2)
+    shared.claim(done=2)
+    assert db.rows("select run_id, result from batchwork.task_log where run_id in (2, 3)") == [
+        (3, "success")
+    ]
+
+
+def test_a_canceled_run_behind_a_slow_one_frees_its_lock(db, shared):
+    db.execute("select batchwork.cancel(4)")
+    shared.supervisor.split_claim(shared.held.id, 1)
+    assert db.value("select count(*) from batchwork_private.held_locks") == 0
+
+
+def test_a_run_that_was_given_back_does_not_hold_up_the_claim(db, shared):
+    shared.supervisor.split_claim(shared.held.id, 1)
+    shared.perform(1)
+    db.session().execute("begin; select batchwork.cancel(3)")
+    shared.worker.admin.db.execute("set lock_timeout = '5s'")
+    shared.worker.claim(shared.held.id, 1, 0.0, False)
+    assert db.run(2).result == "success"
+
+
+@pytest.mark.parametrize(
+    ("details", "notes"),
+    [({}, {"notices": 5}), ({"computed": 1}, {}), ({"computed": {"1": 2}}, {})],
+)
+def test_a_body_cannot_store_a_result_that_recovery_could_not_read(shared, details, notes):
+    shared.begin()
+    with pytest.raises(psycopg.Error):
+        shared.session.send(shared.session.sql.record_result(shared.held.id, 1, 0, details, notes))
+
+
+def test_a_nested_timeout_keeps_the_outer_lock_until_the_worker_lets_go(db):
+    db.define("g", kind="group", lock_name="books")
+    db.define("g/inner", kind="group", timeout="1 hour")
+    db.define("g/inner/p", "select")
+    run_id = db.submit("g")
+    runner = ScriptedRunner(db)
+    assert runner.claim()
+    db.set_clock("2100-01-01")
+    runner.supervisor.tick()
+    assert db.run(run_id).result == "error"
+    assert db.value("select count(*) from batchwork_private.held_locks") == 1
+
+
+def test_a_batch_whose_process_is_deleted_takes_its_records_from_its_workers(db):
+    db.define("p", "select", items=series(100), transaction_type="async")
+    db.submit("p")
+    first = ScriptedRunner(db)
+    first.claim()
+    sql_steps.run_alone(first.attempt())
+    assert first.claim(done=1).segments[0].batch
+    db.execute("delete from batchwork.processes")
+    ScriptedRunner(db).claim()
+    assert db.column("select revoked from batchwork_private.claims") == [True]
+
+
+def test_a_started_step_of_a_disabled_process_still_waits_for_its_handler(db):
+    db.define("p", "mark", kind="python", items=series(3))
+    run_id = db.submit("p")
+    able = ScriptedRunner(db, kinds=("sql", "python/mark"))
+    able.claim()
+    sql_steps.run_alone(able.attempt())
+    db.execute("update batchwork.processes set enabled = false")
+    able.worker.claim(able.held.id, 1, 0.0, False)
+    db.drain()
+    assert db.run(run_id).status == "running"
 
 
 def test_steps_that_a_stopping_runner_was_refused_do_not_count_as_done(db, shared):

@@ -183,7 +183,9 @@ class Workload:
 
     @staticmethod
     def audit(session):
-        found = {fault: session.rows(f"{query} limit 5") for fault, query in AUDIT.items()}
+        # With a LIMIT, or the statistics that a crash leaves, the planner picks quadratic joins.
+        session.execute("analyze")
+        found = {fault: session.rows(query)[:5] for fault, query in AUDIT.items()}
         return {fault: rows for fault, rows in found.items() if rows}
 
     @staticmethod

@@ -36,6 +36,14 @@ def children(ctx):
         ctx.db.execute("insert into marks values (14)")
 
 
+@batchwork.handler("new_columns")
+def new_columns(ctx):
+    ctx.db.execute("select nextval('calls')")
+    ctx.db.execute(f"create temp table scratch (c{ctx.run_id} int)")
+    for _ in range(8):
+        ctx.db.execute("select * from scratch", prepare=ctx.params["prepare"])
+
+
 @batchwork.handler("signals")
 def signals(ctx):
     heard = []

@@ -21,6 +21,17 @@ def test_child_processes_work(marked, name):
     assert (marks(marked), no_worker_ended(marked)) == ([14] * 40, True)
 
 
+@pytest.mark.parametrize("prepare", [None, True])
+def test_a_statement_that_one_job_prepared_never_reaches_the_next(db, prepare):
+    db.execute("create sequence calls")
+    db.define("p", "new_columns", kind="python")
+    for _ in range(20):
+        db.submit("p", prepare=prepare)
+    db.drain(*IMPORT)
+    assert db.column("select result from batchwork.task_log") == ["success"] * 20
+    assert db.value("select last_value from calls") == 20
+
+
 def test_a_handlers_signals_work_and_the_worker_still_stops_gracefully(db):
     gate = Gate(db)
     for name in ("signals", "nap"):

@@ -10,6 +10,7 @@ import pytest
 from install.released import ENDINGS, HANDLERS, RECORDS, Released
 from support.database import Database
 from support.outside import MailServer
+from support.release import install_release
 
 RELATIONS = """
     select relname from pg_class where relnamespace = 'batchwork'::regnamespace and relkind in ('r', 'v')
@@ -327,3 +328,17 @@ def test_a_handlers_key_stays_the_same(old):
         assert before == after
     keys = old.keys_in("batch")
     assert (len(set(keys)), keys.count(keys[-1])) == (2, 2)
+
+
+def test_a_test_run_that_had_started_but_had_no_worker_goes_on(empty_db):
+    db = empty_db
+    install_release(db)
+    db.define("p", "select 1")
+    run_id = db.value("select batchwork.test_run('p')")
+    db.execute(
+        "select batchwork_private.start_step(step, current_user::text::regrole)"
+        " from batchwork_private.steps step"
+    )
+    assert db.cli("install").returncode == 0
+    db.drain()
+    assert db.run(run_id).result == "success"

@@ -37,12 +37,13 @@ class OwnerConnection(psycopg.Connection[Any]):
 
     on_first_use: Callable[[], object] | None = None
     savepoints = 0
+    prepares = True  # pays only where one step sends a statement many times
 
     def use(self) -> None:
         if begin := self.on_first_use:
             self.on_first_use = None
             begin()
-        if self.prepare_threshold is None:
+        if self.prepares and self.prepare_threshold is None:
             self.prepare_threshold = USES_BEFORE_PREPARING
 
     def cursor(self, *args: Any, **kwargs: Any) -> Any:
@@ -152,6 +153,7 @@ class Session:
 
     def reset_client(self) -> None:
         self.db.row_factory, self.db.cursor_factory = tuple_row, psycopg.Cursor
+        self.db.prepares = True
 
     def is_usable(self) -> bool:
         """An idle session has something to read only when the server has ended it."""

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import psycopg
-from psycopg import errors, pq
+from psycopg import pq
 
 from batchwork.errors import BatchworkError
 from batchwork.forking.child import Interrupted
@@ -98,6 +98,7 @@ class HandlerSteps:
             run_id, step_no, _, _ = work.claim.inputs[index - 1]
             attempt, done = Attempt(work, index, run_id, step_no), index
             session.db.on_first_use = partial(self._begin, index)
+            session.db.prepares = index == last
             began = time.monotonic()
             try:
                 call_handler(function, Context(attempt, params))
@@ -109,13 +110,12 @@ class HandlerSteps:
                 session.notices.clear()
                 raise
             except BaseException as error:
-                if index > first and _is_stale_statement(error):
-                    session.reset("rollback")
-                    return index - 1
                 attempt.fail(error)
                 return index
             if time.monotonic() - began > SLOW_CALL_SECONDS:
                 self._signals.restore()
+            if session.db.prepare_threshold is not None:
+                break  # only the full reset below makes psycopg forget what it has prepared
         self._progress.advance(done + 1)
         if self._entered:
             try:
@@ -123,6 +123,7 @@ class HandlerSteps:
             except psycopg.Error:
                 session.db.close()  # its steps are done, and the next claim opens another
         session.db.on_first_use = None
+        session.reset_client()
         return done
 
     def _load(self, first: int) -> list[dict[str, Any]]:
@@ -168,11 +169,3 @@ class HandlerSteps:
         session.send(script)
         session.reset_client()
         attempt.close()
-
-
-def _is_stale_statement(error: BaseException) -> bool:
-    """A statement that psycopg prepared for an earlier step, whose tables had other columns."""
-    return (
-        isinstance(error, errors.FeatureNotSupported)
-        and error.diag.source_function == "RevalidateCachedQuery"
-    )
