@@ -143,6 +143,8 @@ alter table batchwork_private.workers
     drop attempt, drop self_contained, drop reject_limit, drop spreads, drop keeps_finished, drop items_done,
     drop warning;
 
+alter table batchwork_private.sessions add role_settings text not null;
+
 -- The steps that a worker has in hand, in the order in which it does them.
 create sequence batchwork_private.claim_ids;
 drop sequence batchwork_private.claim_numbers;
@@ -197,6 +199,7 @@ alter table batchwork_private.compiled
     add disabled_by text,
     add statement_timeout text,
     add procedures text[] not null,
+    add prelude text,
     add condition text,
     add declares boolean not null,
     add param_columns text not null,

@@ -55,7 +55,7 @@ def connect_with(
     ):
         settings["target_session_attrs"] = "primary"
     try:
-        return connection_class.connect(conninfo, autocommit=autocommit, **settings)
+        db = connection_class.connect(conninfo, autocommit=autocommit, **settings)
     except psycopg.errors.ConnectionTimeout as error:
         host = hosts or "the server"
         raise BatchworkError(
@@ -63,6 +63,13 @@ def connect_with(
         ) from error
     except psycopg.Error as error:
         raise BatchworkError(f"cannot connect to the database: {describe(error)}") from error
+    if db.info.parameter_status("standard_conforming_strings") == "off":
+        role = db.info.user
+        db.close()
+        raise BatchworkError(
+            f'standard_conforming_strings is off for role "{role}", and Batchwork needs it on'
+        )
+    return db
 
 
 def _parse(conninfo: str) -> dict[str, str]:

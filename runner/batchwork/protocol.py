@@ -30,7 +30,7 @@ class Params(TypedDict):
     sees_all: bool
 
 
-# run_id, step_no, due_at, and params as JSON
+# run_id, step_no, what enter_step takes, and params as JSON
 Input = tuple[int, int, str, str]
 
 
@@ -45,6 +45,8 @@ class Segment:
     executor: Literal["program", "handler", "outside", "kind", "test", "sql"]
     name: str
     settings: list[str]
+    time_zone: str
+    prelude: str  # statements to send first in each transaction
     program: str
     params: Params
     batch: Batch | None
@@ -240,6 +242,8 @@ class OwnerStatements:
         "declare batchwork_guard cursor with hold for select batchwork_private.refuse_commit()"
     )
     ALLOW_COMMIT = "close batchwork_guard"
+    # Before the fence, after which no timeout or cancel could stop a deferred trigger.
+    RUN_DEFERRED = "set constraints all immediate"
 
     def __init__(self, quote: Callable[[str | None], str]) -> None:
         self._quote = quote
@@ -250,13 +254,8 @@ class OwnerStatements:
     def enter_segment(self, claim: int, first: int, last: int, ms: int, settings: str) -> str:
         return f"select batchwork_private.enter_segment({claim}, {first}, {last}, {ms}, {settings})"
 
-    def enter_step(
-        self, claim: int, run_id: int, step_no: int, due_at: str, settings: str, *, reset: bool
-    ) -> str:
-        return (
-            f"select {'batchwork_private.reset_session(), ' * reset}batchwork_private.enter_step("
-            f"{claim}, {run_id}, {step_no}, {self._quote(due_at)}, {settings})"
-        )
+    def enter_next_step(self, entry: str, settings: str) -> str:
+        return f"call batchwork_private.enter_next_step({self._quote(entry)}, {settings})"
 
     def cast_params(self, claim: int, first: int, last: int, columns: str) -> str:
         """A row for each step. `columns` is SQL that the engine has composed."""
@@ -275,7 +274,7 @@ class OwnerStatements:
         self, claim: int, index: int, rows: int | None, details: Notes, notes: Notes
     ) -> str:
         return (
-            f"select batchwork_private.record_result({claim}, {index},"
+            f"{self.RUN_DEFERRED}; select batchwork_private.record_result({claim}, {index},"
             f" {'null' if rows is None else rows}, {self._json(details)}, {self._json(notes)}, true)"
         )
 
@@ -283,7 +282,7 @@ class OwnerStatements:
         return f"select batchwork_private.record_outcome({claim}, {index}, {self._json(notes)})"
 
     def hold_claim(self, claim: int) -> str:
-        return f"select batchwork_private.hold_claim({claim})"
+        return f"{self.RUN_DEFERRED}; select batchwork_private.hold_claim({claim})"
 
     def store_rejects(self, rejects: Sequence[Notes]) -> str:
         return f"select batchwork_private.store_rejects({self._json(rejects)})"

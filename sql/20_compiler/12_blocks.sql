@@ -112,9 +112,11 @@ begin
             while words[name_at + 1] = '.' loop
                 name_at := name_at + 2;
             end loop;
-            procedures := procedures || case words[name_at]
-                when '"' then batchwork_private.unquote((part.piece).tokens[name_at]) else words[name_at]
-            end::name::text;
+            procedures := procedures || (
+                select string_agg(quote_ident(nullif(case words[number]
+                    when '"' then batchwork_private.unquote((part.piece).tokens[number]) else words[number]
+                end, '')), '.' order by number)
+                from generate_series(greatest(part.verb_at + 1, name_at - 2), name_at, 2) number);
         elsif part.verb = 'do' then
             select * into block from batchwork_private.find_commits(
                 batchwork_private.quoted_block(part.piece, part.verb_at));
@@ -129,32 +131,35 @@ begin
         select distinct name collate "C" from unnest(procedures) name where name is not null order by 1);
 end $$;
 
--- Whether calling a procedure of one of these names, in any schema, may end the transaction.
-create or replace function batchwork_private.procedure_commits(names text[]) returns boolean
+-- Whether calling these procedures may end the transaction. Null if that depends on which of several
+-- with one name is meant: only the session that calls it knows its search_path and argument types.
+create or replace function batchwork_private.procedure_commits(names text[], callers text[] default '{}')
+returns boolean
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-    seen integer := 0;
-    candidate record;
-    source record;
+    called text;
+    commits boolean := false;
 begin
-    while seen < cardinality(names) loop
-        seen := seen + 1;
-        for candidate in
-            select prosrc, lanname from pg_proc join pg_language on pg_language.oid = prolang
-            where proname = names[seen]::name and prokind = 'p' and not prosecdef and proconfig is null
-        loop
-            if candidate.lanname not in ('sql', 'plpgsql') then
-                return true;
-            end if;
-            continue when candidate.prosrc !~* '(commit|rollback|call)\M';
-            source := batchwork_private.find_commits(candidate.prosrc);
-            if source.commits then
-                return true;
-            end if;
-            names := names || array(select name from unnest(source.procedures) name where name <> all(names));
-        end loop;
+    foreach called in array names loop
+        continue when called = any(callers);
+        commits := commits or (
+            select case when count(*) = 0 or bool_and(verdict is false) then false
+                when bool_and(verdict is true) then true end
+            from (
+                select case
+                    when prosecdef or proconfig is not null then false
+                    when lanname not in ('sql', 'plpgsql') then true
+                    when prosrc !~* '(commit|rollback|call)\M' then false
+                    else (
+                        select own.commits or batchwork_private.procedure_commits(own.procedures, callers || called)
+                        from batchwork_private.find_commits(prosrc) own)
+                end as verdict
+                from parse_ident(called) part, pg_proc join pg_language on pg_language.oid = prolang
+                where proname = part[cardinality(part)]::name and prokind = 'p'
+                    and (cardinality(part) = 1 or pronamespace = to_regnamespace(quote_ident(part[1])))
+                offset 0) candidate);
     end loop;
-    return false;
+    return commits;
 end $$;
 
 call batchwork_private.expose('read_statements', 'quoted_block', 'find_commits', 'procedure_commits');

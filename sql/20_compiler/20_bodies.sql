@@ -33,12 +33,14 @@ end $$;
 --   outside_transaction  true if the text shows that the body cannot run in a transaction
 --   isolation, statement_timeout   what its leading SET statements ask for
 --   procedures           those that it calls, for procedure_commits
+--   prelude              its leading LOCK statements and the SETs among them. A program takes its snapshot
+--                        when it starts, so under REPEATABLE READ they must be sent before it
 -- With `guard_commits`, what the body calls cannot commit, at the cost of a subtransaction. Code
 -- that runs inside a function or a subtransaction needs no guard.
 create or replace function batchwork_private.compile_body(
     body text, guard_commits boolean default true,
     out code text, out statements text[], out outside_transaction boolean, out isolation text,
-    out words text, out statement_timeout text, out procedures text[]
+    out words text, out statement_timeout text, out procedures text[], out prelude text
 )
 language plpgsql immutable strict set search_path = pg_catalog, pg_temp as $$
 declare
@@ -52,6 +54,7 @@ declare
     all_words text[] := array[]::text[];
     verbs text[] := array[]::text[];
     is_leading boolean := true;
+    leading_text text := '';
     is_block boolean;
     counts boolean := false;
     has_plpgsql boolean := false;
@@ -105,6 +108,10 @@ begin
             piece_code := compiled.code;
             counts := compiled.counts;
         end if;
+        leading_text := leading_text || case when level is not null then ''
+            when part.verb in ('set', 'reset', 'lock') and not part.nested and piece.words !~ '\m(param|item) \.'
+                then piece.statement || ';' end;
+        prelude := coalesce(case when part.verb = 'lock' then leading_text end, prelude);
         needs_guard := needs_guard or part.verb = 'call' or part.verb = 'do' and piece_code = piece.statement || ';';
 
         if not part.is_plpgsql then
@@ -152,6 +159,9 @@ begin
             code := format(e'begin %s\nexception when sqlstate ''BW000'' then raise; end;', code);
         end if;
     end if;
+    -- These refuse a transaction if their table is partitioned, and have nothing to gain from one.
+    outside_transaction := outside_transaction
+        or verbs && '{reindex,cluster}' and verbs <@ '{reindex,cluster,set}' and words !~ '\mset local ';
     -- Savepoints and the other transaction modes need a transaction that is the body's own.
     if needs_own_transaction and not outside_transaction then
         outside_transaction := true;
@@ -196,12 +206,13 @@ language sql immutable
 return code ~* '\mparam"?\s*\.|[(,=]\s*param\s*[),;]';
 
 -- `code` as a block in which it sees `param`. Values reach it through a setting, never as text.
-create or replace function batchwork_private.with_params(code text, columns text) returns text
+create or replace function batchwork_private.with_params(
+    code text, columns text, source text default 'pg_catalog.current_setting(''batchwork.params'')::pg_catalog.jsonb'
+) returns text
 language sql stable
 return case when batchwork_private.reads_param(code) then format(
-    e'declare param record; begin select * into param from pg_catalog.jsonb_to_record('
-    'pg_catalog.current_setting(''batchwork.params'')::pg_catalog.jsonb) batchwork_p (%s); %s\nend;', columns, code)
-    else code end;
+    e'declare param record; begin select * into param from pg_catalog.jsonb_to_record(%s) batchwork_p (%s); %s\nend;',
+    source, columns, code) else code end;
 
 -- A whole PL/pgSQL program around `code`.
 create or replace function batchwork_private.compile_program(
@@ -215,14 +226,21 @@ begin
                 then batchwork_private.param_columns(params, param_types) end));
 end $$;
 
+-- The settings make the text form of every value exact.
+create or replace function batchwork_private.exact_json(value anyelement) returns text
+language plpgsql stable set datestyle = 'ISO' set intervalstyle = 'postgres' set extra_float_digits = 1 as $$
+begin
+    return pg_catalog.jsonb_build_array(value);
+end $$;
+
 -- Code that leaves the value of a one-value query in the setting batchwork.value, in a JSON array.
 create or replace function batchwork_private.compile_value(query text, type text) returns text
 language sql stable strict set search_path = pg_catalog, pg_temp as $$
     select (batchwork_private.compile_statement(piece)).code
     from batchwork_private.split_statements(format(
-        'select pg_catalog.set_config(''batchwork.value'', pg_catalog.jsonb_build_array((%s)::%s)::text, true)',
+        'select pg_catalog.set_config(''batchwork.value'', batchwork_private.exact_json((%s)::%s), true)',
         query, type)) piece
 $$;
 
 call batchwork_private.expose('timeout_after', 'inline_block', 'compile_body', 'single_query', 'param_columns',
-    'reads_param', 'with_params', 'compile_program', 'compile_value');
+    'reads_param', 'with_params', 'compile_program', 'exact_json', 'compile_value');

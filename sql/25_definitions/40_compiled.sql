@@ -89,9 +89,10 @@ language sql as $$
     insert into batchwork_private.compiled select fresh.*
     on conflict (process_id) do update
     set (root, needs, disabled_by, code, isolation, statement_timeout, outside_transaction, procedures, condition,
-        declares, param_types, param_columns, param_defaults, required_params, default_queries, inherits_from) = (
+        prelude, declares, param_types, param_columns, param_defaults, required_params, default_queries,
+        inherits_from) = (
         fresh.root, fresh.needs, fresh.disabled_by, fresh.code, fresh.isolation, fresh.statement_timeout,
-        fresh.outside_transaction, fresh.procedures, fresh.condition, fresh.declares, fresh.param_types,
+        fresh.outside_transaction, fresh.procedures, fresh.condition, fresh.prelude, fresh.declares, fresh.param_types,
         fresh.param_columns, fresh.param_defaults, fresh.required_params, fresh.default_queries, fresh.inherits_from)
     where compiled is distinct from fresh
 $$;
@@ -111,6 +112,7 @@ begin
         case when process.kind = 'sql' then process.body end, guard_commits => process.items is null);
     fresh.process_id := process.id;
     fresh.code := body.code;
+    fresh.prelude := body.prelude;
     fresh.isolation := body.isolation;
     fresh.statement_timeout := body.statement_timeout;
     fresh.outside_transaction := coalesce(body.outside_transaction, false);

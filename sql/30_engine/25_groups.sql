@@ -43,6 +43,12 @@ begin
     return total;
 end $$;
 
+-- A step's share of its run's computed_params. They are kept by process, and by step only where a second
+-- call of a process passes other values.
+create or replace function batchwork_private.computed_for(computed jsonb, process_id text, step_no text) returns jsonb
+language sql immutable
+return coalesce(computed -> (process_id || '/' || step_no), computed -> process_id, '{}');
+
 -- Gives the children from `first_no` to `final_no` their turn, with the parent's parameters and types.
 create or replace function batchwork_private.release_children(
     parent batchwork_private.steps, process batchwork.processes, first_no integer, final_no integer
@@ -58,7 +64,8 @@ begin
     with handed as (
         update batchwork_private.steps
         -- A resumed step already holds the values that it had before.
-        set params = coalesce(computed -> process_id::text, '{}') || passed || params, param_types = nullif(types, '{}')
+        set params = batchwork_private.computed_for(computed, process_id::text, step_no::text) || passed || params,
+            param_types = nullif(types, '{}')
         where run_id = parent.run_id and step_no between first_no and final_no
             and parent_no = parent.step_no and waits_for = 'turn'
         returning run_id, step_no
@@ -164,3 +171,5 @@ begin
     end loop;
     return (select process from batchwork.processes process where id = parent.process_id);
 end $$;
+
+call batchwork_private.expose('computed_for');

@@ -82,7 +82,7 @@ returns boolean
 language sql immutable
 return kind in ('group', 'call') or compiled.declares is not true;
 
--- A required parameter that has no value. One with a default_sql may still get one.
+-- A required parameter that has no value, or one whose default_sql came after the run's were computed.
 create or replace function batchwork_private.missing_param(
     params jsonb, compiled batchwork_private.compiled, action text
 ) returns text
@@ -90,19 +90,44 @@ language plpgsql immutable as $$
 declare
     name text;
 begin
+    if action in ('test', 'defaults') then
+        return null;
+    end if;
     foreach name in array compiled.required_params loop
-        if action not in ('test', 'defaults')
-            and coalesce(params -> name, compiled.param_defaults -> name, 'null') = 'null'
-        then
+        if coalesce(params -> name, compiled.param_defaults -> name, 'null') = 'null' then
+            return name;
+        end if;
+    end loop;
+    for number in 0 .. jsonb_array_length(compiled.default_queries) - 1 loop
+        name := compiled.default_queries -> number ->> 'name';
+        if not (params ? name or compiled.param_defaults ? name) then
             return name;
         end if;
     end loop;
     return null;
 end $$;
 
--- Whether a SQL body commits by itself, or has a statement that no transaction can hold.
-create or replace function batchwork_private.runs_outside_transaction(compiled batchwork_private.compiled)
-returns boolean
+-- Whether a SQL body commits by itself, or has a statement that no transaction can hold. Where its text
+-- cannot tell, it runs in a transaction until an attempt has tried to commit.
+create or replace function batchwork_private.runs_outside_transaction(
+    step batchwork_private.steps, compiled batchwork_private.compiled
+) returns boolean
+language plpgsql stable as $$
+declare
+    commits boolean := compiled.outside_transaction
+        or compiled.procedures <> '{}' and batchwork_private.procedure_commits(compiled.procedures);
+begin
+    if commits is null then
+        return exists (
+            select from batchwork_private.attempts
+            where run_id = step.run_id and step_no = step.step_no and sqlstate = '2D000');
+    end if;
+    return commits;
+end $$;
+
+-- Whether an attempt that failed can have committed some of its work. If so, its only_if is not asked
+-- again, since that work may have made it false.
+create or replace function batchwork_private.may_have_committed(step batchwork_private.steps) returns boolean
 language sql stable
-return compiled.outside_transaction
-    or compiled.procedures <> '{}' and batchwork_private.procedure_commits(compiled.procedures);
+return step.kind not in ('sql', 'python') or step.outside_transaction or exists (
+    select from batchwork_private.batches where run_id = step.run_id and step_no = step.step_no);

@@ -23,7 +23,7 @@ create type batchwork_private.start_plan as (
 -- Null for a step that is like no other.
 create or replace function batchwork_private.shape_of(step batchwork_private.steps) returns text
 language sql stable
-return case when step.step_no = 0 and step.request_type = any('{manual,scheduled}') then
+return case when step.step_no = 0 and step.request_type = any('{manual,scheduled}') and step.conflicts = 0 then
     step.process_id::text || concat(step.status, step.last_action, step.condition_met, step.on_overlap,
         step.holds_locks, step.computed_params is null, step.time_zone) end;
 
@@ -34,10 +34,14 @@ language plpgsql stable as $$
 declare
     action text := batchwork_private.next_action(step, process, compiled);
     is_outside boolean := action = any('{execute,records,undo}') and process.kind is not distinct from 'sql'
-        and batchwork_private.runs_outside_transaction(compiled);
+        and batchwork_private.runs_outside_transaction(step, compiled);
     sees_all boolean := batchwork_private.sees_all_params(process.kind, compiled);
     types jsonb := coalesce(case when sees_all then step.param_types end, '{}') || coalesce(compiled.param_types, '{}');
 begin
+    if step.step_no > 0 and process.kind = any('{group,call}') and (step.kind = any('{group,call}')) is not true then
+        problem := coalesce(problem, format(
+            '"%s" became a %s after this run''s steps were fixed: submit the run again', step.path, process.kind));
+    end if;
     return (
         case
             when step.status = 'pending' and (step.done or compiled.disabled_by is not null) then 'skip'
@@ -51,7 +55,7 @@ begin
         end,
         problem, action,
         is_outside or action = any('{list,records,undo}') or step.request_type = 'test'
-            or (process.kind = any('{sql,python}')) is not true,
+            or (process.kind = any('{sql,python}')) is not true or compiled.prelude is not null,
         is_outside,
         case when action <> all('{undo,test}') and (step.request_type <> 'test' or step.step_no = 0)
             then process.timeout end,
@@ -63,8 +67,15 @@ begin
     )::batchwork_private.start_plan;
 end $$;
 
+-- What an owner's session keeps of the step that it works on.
+create or replace function batchwork_private.step_entry(
+    claim bigint, run_id bigint, step_no integer, due_at timestamptz
+) returns text
+language sql stable
+return concat_ws(',', claim, run_id, step_no, btrim(to_json(due_at)::text, '"'));
+
 -- The one transition to `claimed`. A step that was pending begins an attempt. Returns what a
--- handler is called with, as [run_id, step_no, due_at, params] for each of its steps.
+-- handler is called with, as [run_id, step_no, entry, params] for each of its steps.
 create or replace function batchwork_private.mark_started(
     starts batchwork_private.start[], claim bigint, runner_name text, pid integer
 ) returns json
@@ -91,7 +102,8 @@ begin
         from unnest(starts) start where steps.ctid = start.row_id
         returning run_id, step_no, due_at, params, steps.kind
     )
-    select json_agg(case when kind = 'python' then json_build_array(run_id, step_no, due_at, params::text) end)
+    select json_agg(case when kind = 'python' then json_build_array(
+        run_id, step_no, batchwork_private.step_entry(claim, run_id, step_no, due_at), params::text) end)
     into inputs from started;
     return inputs;
 end $$;
@@ -204,8 +216,8 @@ begin
             shape := case when not plan.is_alone then batchwork_private.shape_of(step) end;
             columns := null;
         end if;
-        if (compiled.required_params <> '{}') is true and plan.course <> all('{lock,skip,fail}')
-            and step.last_action is distinct from 'list'
+        if (compiled.required_params <> '{}' or compiled.default_queries <> '[]') is true
+            and plan.course <> all('{lock,skip,fail}') and step.last_action is distinct from 'list'
             and batchwork_private.missing_param(step.params, compiled, plan.action) is not null
         then
             plan.course := 'fail';
@@ -214,7 +226,8 @@ begin
             shape := null;
         end if;
         -- The later steps of a claim get their deadline if one is slow: see split_claim.
-        start := (locked[index], plan.action, process.kind, coalesce(step.last_no, 0), plan.outside_transaction,
+        start := (locked[index], plan.action, case when plan.course <> 'fail' then process.kind end,
+            coalesce(step.last_no, 0), plan.outside_transaction and plan.course <> 'fail',
             case when size = 0 or plan.course <> 'worker' then plan.timeout end, nullif(compiled.param_defaults, '{}'));
 
         if plan.course = 'worker' then

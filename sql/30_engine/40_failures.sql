@@ -96,6 +96,12 @@ begin
         and step.conflicts < most_conflicts and batchwork_private.is_repeatable(step)
     then
         return (step.run_id, step.step_no, 'conflict'::text, random() * step.conflicts ^ 2 * interval '1 ms');
+    elsif failure.sqlstate = '2D000' and step.kind = 'sql' and not step.outside_transaction
+        and step.conflicts < most_conflicts and (
+            select batchwork_private.runs_outside_transaction(step, compiled) from batchwork_private.compiled
+            where process_id = step.process_id)
+    then
+        return (step.run_id, step.step_no, 'conflict'::text, interval '0');
     end if;
     if step.failures < process.retries then
         return (step.run_id, step.step_no, 'failure'::text, least(
@@ -124,6 +130,7 @@ begin
         update batchwork_private.steps step
         set state = 'blocked', waits_for = 'time', status = 'pending', stopping = null, deadline = null,
             time_left = null, action = null, last_action = null, outside_transaction = false,
+            condition_met = condition_met and batchwork_private.may_have_committed(step),
             failures = failures + (counts_as = 'failure')::integer,
             lock_failures = lock_failures + (counts_as = 'lock')::integer,
             conflicts = conflicts + (counts_as = 'conflict')::integer,
@@ -159,6 +166,9 @@ begin
                 continue;
             end if;
             continue when batchwork_private.start_undo(step);
+        end if;
+        if step.outside_transaction then
+            step.message := step.message || '; it ran outside a transaction, so part of it may have committed';
         end if;
         endings := endings || case
             when ending.status is not null then ending

@@ -75,14 +75,37 @@ begin
     end if;
 end $$;
 
+-- What is left of a group's timeout, which counts only while one of its steps is under way. Not less than
+-- a tenth while none is, so that it is not looked at all the time.
+create or replace function batchwork_private.group_time_left(parent batchwork_private.steps, timeout interval)
+returns interval
+language sql as $$
+    with began as (
+        select range_agg(tstzrange(started_at, greatest(started_at, coalesce(finished_at, batchwork_private.clock()))))
+                * tstzmultirange(tstzrange(parent.retried_at, null)) as spans,
+            bool_or(finished_at is null) as is_under_way
+        from batchwork_private.steps
+        where run_id = parent.run_id and step_no > parent.step_no and step_no <= parent.last_no
+            and last_no = step_no and started_at is not null
+    )
+    select case when rest > '0' then greatest(rest, case when is_under_way is not true then timeout / 10 end) end
+    from began,
+        lateral (select timeout - coalesce(sum(upper(span) - lower(span)), '0') from unnest(spans) span) own (rest)
+$$;
+
 -- A step that a worker has is resolved when the worker has let go, so that no retry overlaps it.
 create or replace function batchwork_private.time_out(step batchwork_private.steps) returns void
 language plpgsql as $$
 declare
-    reason text := format('timed out after %s (its timeout)',
-        (select timeout from batchwork.processes where id = step.process_id));
+    timeout interval := (select timeout from batchwork.processes where id = step.process_id);
+    reason text := format('timed out after %s (its timeout)', timeout);
+    rest interval := case when step.waits_for = 'children' then batchwork_private.group_time_left(step, timeout) end;
 begin
-    if step.last_no > step.step_no then
+    if rest is not null then
+        update batchwork_private.steps set deadline = batchwork_private.clock() + rest
+        where run_id = step.run_id and step_no = step.step_no;
+        return;
+    elsif step.last_no > step.step_no then
         perform batchwork_private.stop_subtree(step, 'failed', reason);
         return;
     elsif batchwork_private.revoke_subtree(step) <> '{}' or step.stopping is not null then
@@ -147,6 +170,9 @@ begin
     if run.finished_at is not null then
         perform batchwork_private.fail('BW005',
             format('run %s has already ended (%s), so it cannot be canceled', wanted, run.status));
+    elsif wanted = batchwork.run_id() then
+        perform batchwork_private.fail('BW005', format('run %s cannot cancel itself', wanted),
+            'Raise an error to stop it, or skip the step with only_if.');
     end if;
     perform batchwork_private.cancel_run(wanted, format('canceled by %s', who));
 end $$;

@@ -28,7 +28,8 @@ begin
     return held;
 end $$;
 
--- The last call of a step's transaction. If the step was taken away, it fails on the primary key.
+-- The last call of a step's transaction. If the step was taken away, it fails on the primary key. Deferred
+-- triggers must have run by now: from here on the step cannot be stopped, and they may wait for a lock.
 -- `warnings_known` is false where the server commits by itself, before the worker has read the notices.
 create or replace function batchwork_private.record_result(
     claim bigint, step_index integer, rows bigint, details jsonb, notes jsonb, warnings_known boolean

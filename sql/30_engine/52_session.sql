@@ -1,8 +1,6 @@
 -- What an owner's session knows of the step that it is working on.
 
-create type batchwork_private.claimed_step as (
-    index integer, run_id bigint, step_no integer, due_at text, params jsonb
-);
+create type batchwork_private.claimed_step as (index integer, entry text, params jsonb);
 
 create or replace function batchwork_private.claimed_steps(claim bigint, first_index integer, last_index integer)
 returns batchwork_private.claimed_step[]
@@ -10,7 +8,7 @@ language plpgsql stable security definer set search_path = pg_catalog, pg_temp
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 declare
     steps batchwork_private.claimed_step[] := array(
-        select (first_index + offset_no - 1, run_id, step_no, to_json(due_at) #>> '{}', params)
+        select (first_index + offset_no - 1, batchwork_private.step_entry(claim, run_id, step_no, due_at), params)
             ::batchwork_private.claimed_step
         from batchwork_private.held_claims held,
             unnest(run_ids[first_index:last_index], step_nos[first_index:last_index])
@@ -26,14 +24,16 @@ begin
     return steps;
 end $$;
 
+-- A field of the step_entry of the step that this session has entered. Null in any other session.
+create or replace function batchwork_private.entered(field integer) returns text
+language sql stable parallel safe
+return nullif(split_part(current_setting('batchwork.step', true), ',', field), '');
+
 -- Sets the session up for a step, until the next reset. `settings` are names and values in turn.
-create or replace function batchwork_private.enter_step(
-    claim bigint, run_id bigint, step_no integer, due_at text, settings text[]
-) returns boolean
+create or replace function batchwork_private.enter_step(entry text, settings text[]) returns boolean
 language plpgsql as $$
 declare
-    ignored text := pg_catalog.set_config('batchwork.step', array[claim, run_id, step_no]::text, false)
-        || pg_catalog.set_config('batchwork.due_at', due_at, false);
+    ignored text := pg_catalog.set_config('batchwork.step', entry, false);
 begin
     for name in 1 .. pg_catalog.cardinality(settings) by 2 loop
         ignored := pg_catalog.set_config(settings[name], settings[name + 1], false);
@@ -48,7 +48,7 @@ create or replace function batchwork_private.enter_segment(
 language plpgsql as $$
 declare
     step batchwork_private.claimed_step := (batchwork_private.claimed_steps(claim, first_index, first_index))[1];
-    ignored boolean := batchwork_private.enter_step(claim, step.run_id, step.step_no, step.due_at, settings || array[
+    ignored boolean := batchwork_private.enter_step(step.entry, settings || array[
         'batchwork.params', step.params::text, 'batchwork.settings', settings::text,
         'batchwork.segment', array[claim, first_index, last_index, milliseconds]::text]);
 begin
@@ -72,8 +72,25 @@ begin
     ignored := pg_catalog.set_config('client_connection_check_interval', '500', false)
         || pg_catalog.set_config('client_min_messages', 'notice', false)
         || pg_catalog.set_config('idle_in_transaction_session_timeout', '0', false)
+        || pg_catalog.set_config('idle_session_timeout', '0', false)
         || pg_catalog.pg_advisory_unlock_all()::text;
     return true;
+end $$;
+
+-- In place of a COMMIT: checks deferred constraints now, and leaves each as a new transaction finds it.
+create or replace procedure batchwork_private.check_deferred()
+language plpgsql as $$
+declare
+    immediate text := (
+        select pg_catalog.string_agg(pg_catalog.format('%s.%I', connamespace::pg_catalog.regnamespace, conname), ', ')
+        from pg_catalog.pg_constraint
+        where condeferrable and not condeferred and pg_catalog.has_schema_privilege(connamespace, 'usage'));
+begin
+    set constraints all immediate;
+    set constraints all deferred;
+    if immediate is not null then
+        execute 'set constraints ' || immediate || ' immediate';
+    end if;
 end $$;
 
 -- The step that this session has entered. Raises in any other session.
@@ -81,9 +98,9 @@ create or replace function batchwork_private.current_step(expected_action text d
 returns batchwork_private.steps
 language plpgsql stable set enable_seqscan = off as $$
 declare
-    entered bigint[] := nullif(current_setting('batchwork.step', true), '')::bigint[];
-    claim batchwork_private.claims := batchwork_private.held_claim(entered[1]);
-    step batchwork_private.steps := batchwork_private.step_at(entered[2], entered[3]::integer);
+    claim batchwork_private.claims := batchwork_private.held_claim(batchwork_private.entered(1)::bigint);
+    step batchwork_private.steps :=
+        batchwork_private.step_at(batchwork_private.entered(2)::bigint, batchwork_private.entered(3)::integer);
 begin
     if (step.claim_id = claim.id
             or (step.run_id, step.step_no, step.action) = (claim.run_ids[1], claim.step_nos[1], claim.action)
@@ -129,12 +146,13 @@ end $$;
 
 create or replace function batchwork.run_id() returns bigint
 language sql stable parallel safe
-return (nullif(current_setting('batchwork.step', true), '')::bigint[])[2];
+return batchwork_private.entered(2)::bigint;
 comment on function batchwork.run_id is 'Inside a body, at any depth: the id of its run. Else null.';
 
 create or replace function batchwork.due_at() returns timestamptz
 language sql stable parallel safe
-return nullif(current_setting('batchwork.due_at', true), '')::timestamptz;
+return batchwork_private.entered(4)::timestamptz;
 comment on function batchwork.due_at is 'Inside a body, at any depth: when its run was due. Else null.';
 
-call batchwork_private.expose('claimed_steps', 'enter_step', 'enter_segment', 'reset_session', 'current_task');
+call batchwork_private.expose(
+    'claimed_steps', 'entered', 'enter_step', 'enter_segment', 'reset_session', 'check_deferred', 'current_task');

@@ -4,7 +4,7 @@ create or replace function batchwork_private.copy_steps(run batchwork_private.st
 returns void
 language sql as $$
     with classified as (
-        select step.*,
+        select step.*, condition_met and batchwork_private.may_have_committed(step) as keeps_condition,
             step.last_no = step.step_no and not step.done and (
                 (step.result in ('success', 'warning')) is not true or exists (
                     select from batchwork_private.rejects
@@ -23,13 +23,13 @@ language sql as $$
             coalesce(
                 (select id from batchwork.processes where id = copied.process_id),
                 (select id from batchwork.processes where path = copied.path)),
-            path, kind, owner_id, job_id, due_at, priority, 'resume', time_zone, params, condition_met, is_done,
+            path, kind, owner_id, job_id, due_at, priority, 'resume', time_zone, params, keeps_condition, is_done,
             'blocked', 'turn'
         from copied where step_no > 0
     )
     update batchwork_private.steps step
     set (last_no, computed_params, condition_met, done, resumed_from) = (
-        copied.last_no, copied.computed_params, copied.condition_met, copied.is_done, run.run_id)
+        copied.last_no, copied.computed_params, copied.keeps_condition, copied.is_done, run.run_id)
     from copied where copied.step_no = 0 and step.run_id = new_run_id and step.step_no = 0
 $$;
 

@@ -215,7 +215,7 @@ begin
             batchwork_private.single_query(source, 'it'), form);
     end if;
     body := batchwork_private.compile_body(source);
-    outside := body.outside_transaction or batchwork_private.procedure_commits(body.procedures);
+    outside := body.outside_transaction or batchwork_private.procedure_commits(body.procedures) is true;
     problem := case when outside then batchwork_private.outside_problem(source)
         else batchwork_private.syntax_problem(body.code) end;
     if problem is not null then

@@ -1,5 +1,14 @@
 -- The sessions that workers open as jobs' owners.
 
+-- Changes with ALTER ROLE ... SET and ALTER DATABASE ... SET, which only a new session sees.
+create or replace function batchwork_private.role_settings(role oid) returns text
+language plpgsql stable as $$
+begin
+    return array(
+        select setconfig::text from pg_catalog.pg_db_role_setting where setrole in (0, role)
+        order by setdatabase, setrole);
+end $$;
+
 -- A session behind a pooler names its worker in application_name, for as long as it is that worker's.
 create or replace function batchwork_private.open_session(
     of_worker integer, owner integer, session_pid integer, session_start timestamptz
@@ -10,7 +19,8 @@ declare
 begin
     insert into batchwork_private.sessions
     select of_worker, owner, session_pid, role.oid, session_start,
-        substring(backend.application_name from '^batchwork worker \d+$')
+        substring(backend.application_name from '^batchwork worker \d+$'),
+        batchwork_private.role_settings(role.oid)
     from batchwork_private.live_roles role, pg_stat_get_activity(session_pid) backend
     where role.id = owner and backend.usesysid = role.oid and backend.pid = session_pid
         and backend.datid = (select oid from pg_database where datname = current_database());

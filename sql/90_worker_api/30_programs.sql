@@ -1,6 +1,7 @@
 -- What a worker is told to do for a segment of its claim.
 
--- The PL/pgSQL of an action that is all SQL. It may set batchwork_outcome and batchwork_row_count.
+-- The PL/pgSQL of an action that is all SQL. It may read batchwork_params, and set batchwork_outcome
+-- and batchwork_row_count.
 create or replace function batchwork_private.action_code(
     segment batchwork_private.segment, claim batchwork_private.claims
 ) returns text
@@ -10,8 +11,7 @@ declare
     kind text := (segment.process).kind;
 begin
     if segment.action = 'defaults' then
-        return format('batchwork_outcome := batchwork_private.compute_defaults(%L, %s, '
-            'pg_catalog.current_setting(''batchwork.params'')::pg_catalog.jsonb);',
+        return format('batchwork_outcome := batchwork_private.compute_defaults(%L, %s, batchwork_params);',
             batchwork_private.defaults_of(segment.run_id, claim.owner_role), (segment.process).id);
     elsif segment.action = 'only_if' then
         return (segment.compiled).condition || $code$
@@ -27,10 +27,9 @@ begin
     elsif kind <> 'sql' or segment.outside_transaction then
         return format(task_call, 'only_validate');
     end if;
-    -- In place of the COMMIT that would check them.
     return case when (segment.process).items is null then (segment.compiled).code
             else format(task_call, 'test_records') end
-        || ' set constraints all immediate; set constraints all deferred;';
+        || ' call batchwork_private.check_deferred();';
 end $$;
 
 -- A DO block for the step that the session has entered. The worker commits it, with record_outcome.
@@ -38,11 +37,12 @@ create or replace function batchwork_private.step_program(code text, columns tex
 language sql stable
 return format($program$#variable_conflict error
 declare batchwork_outcome pg_catalog.jsonb; batchwork_row_count bigint;
+    batchwork_params pg_catalog.jsonb := pg_catalog.current_setting('batchwork.params');
 begin
 %s
     batchwork_outcome := pg_catalog.set_config('batchwork.outcome',
         pg_catalog.jsonb_build_array(batchwork_row_count, batchwork_outcome)::text, true);
-end$program$, batchwork_private.with_params(code, columns));
+end$program$, batchwork_private.with_params(code, columns, 'batchwork_params'));
 
 -- A DO block for several steps, so that their code is compiled once and they cost no round trips. Each
 -- has a transaction of its own and a clean session. The INFO message tells the worker whose notices
@@ -55,27 +55,29 @@ declare
     batchwork_settings text[] := pg_catalog.current_setting('batchwork.settings');
     batchwork_until timestamptz := pg_catalog.clock_timestamp() + least(batchwork_segment[4] * interval '1 ms',
         nullif(pg_catalog.current_setting('statement_timeout')::interval, '0') / 100);
-    batchwork_step batchwork_private.claimed_step;
+    batchwork_claim bigint := batchwork_segment[1];
+    batchwork_index integer;
+    batchwork_entry text;
+    batchwork_params pg_catalog.jsonb;
     batchwork_outcome pg_catalog.jsonb;
     batchwork_row_count bigint;
     batchwork_done boolean;
 begin
-    foreach batchwork_step in array batchwork_private.claimed_steps(
-        batchwork_segment[1], batchwork_segment[2]::integer, batchwork_segment[3]::integer)
+    foreach batchwork_index, batchwork_entry, batchwork_params in array batchwork_private.claimed_steps(
+        batchwork_claim, batchwork_segment[2]::integer, batchwork_segment[3]::integer)
     loop
-        batchwork_done := batchwork_private.enter_step(
-            batchwork_segment[1], batchwork_step.run_id, batchwork_step.step_no, batchwork_step.due_at,
-            batchwork_settings || array['batchwork.params', batchwork_step.params::text]);
-        raise info using errcode = 'BW103', message = batchwork_step.index;
+        batchwork_done := batchwork_private.enter_step(batchwork_entry, batchwork_settings);
+        raise info sqlstate 'BW103' using message = batchwork_index;
         commit;
 %s
+        set constraints all immediate;
         batchwork_done := batchwork_private.record_result(
-            batchwork_segment[1], batchwork_step.index, batchwork_row_count, batchwork_outcome, null, false);
+            batchwork_claim, batchwork_index, batchwork_row_count, batchwork_outcome, null, false);
         commit;
         batchwork_done := batchwork_private.reset_session();
         exit when pg_catalog.clock_timestamp() > batchwork_until;
     end loop;
-end$program$, batchwork_private.with_params(code, columns));
+end$program$, batchwork_private.with_params(code, columns, 'batchwork_params'));
 
 -- Names and values in turn.
 create or replace function batchwork_private.session_settings(segment batchwork_private.segment, is_test boolean)
@@ -186,6 +188,8 @@ begin
         described := array_append(described, json_build_object(
             'first', first.first_index, 'last', last_index, 'run_id', first.run_id, 'step_no', first.step_no,
             'executor', current.executor, 'name', current.name, 'settings', current.settings,
+            'time_zone', first.time_zone,
+            'prelude', concat(case when first.action in ('execute', 'records') then (first.compiled).prelude end),
             'params', case when current.executor = 'handler' then json_build_object(
                 'types', current.param_types, 'columns', current.param_columns, 'sees_all',
                     current.sees_all_params) end,

@@ -18,7 +18,7 @@ end $$;
 create or replace function batchwork_private.start_window(segments batchwork_private.segment[]) returns float8
 language plpgsql stable as $$
 declare
-    seconds float8 := 0.3;
+    seconds float8 := 0.75;
 begin
     for number in 1 .. cardinality(segments) loop
         seconds := least(seconds, date_part('epoch', (segments[number].process).timeout) / 10);
@@ -26,13 +26,18 @@ begin
     return seconds;
 end $$;
 
--- A third of a start window's work, going by the last claim, which used `share` of its window. Steps
--- that only moved on to their next action say nothing of how long that takes, so cannot make it grow.
+-- Going by the last claim, which used `share` of its window: at most 0.4 of a window's work. A step that
+-- takes over a fifteenth of a window gains nothing from sharing, so the size falls to 1 on the way there.
+-- Steps that only moved on to their next action say nothing of how long that takes, so cannot make it grow.
 create or replace function batchwork_private.next_claim_size(most integer, done integer, ended integer, share float8)
 returns integer
-language sql immutable
-return greatest(1, least(1000, case when ended > 0 then ended else done end / greatest(3 * share, 1e-6),
-    case when ended > 0 then 8 * ended else most end))::integer;
+language plpgsql immutable as $$
+declare
+    in_a_window float8 := case when ended > 0 then ended else done end / greatest(share, 1e-6);
+begin
+    return greatest(1, least(1000, 0.4 * in_a_window, (in_a_window / 15) ^ 2,
+        case when ended > 0 then 8 * ended else most end));
+end $$;
 
 -- A worker's main call: completes its last claim, of which it did `done` steps in `share` of its window, and
 -- takes the next if that is `wanted`. Returns a claim, {"login": role} when the worker must first
@@ -77,7 +82,8 @@ begin
             left join batchwork_private.live_roles role on role.id = head.owner_id,
             lateral (
                 select min(backend_pid) from batchwork_private.sessions
-                where worker_id = of_worker and owner_id = head.owner_id and role.can_login) session (pid)
+                where worker_id = of_worker and owner_id = head.owner_id and role.can_login
+                    and role_settings = batchwork_private.role_settings(role.oid)) session (pid)
             where batchwork_private.can_serve(runner.serves, head.needs)
             order by head.queue_rank, head.queued_at, head.run_id, head.step_no
         loop

@@ -25,6 +25,14 @@ begin
     return batchwork_private.outside_statements(task.source, task.params, task.param_types, item_columns, item);
 end $$;
 
+-- Follows one handler's commit, in the transaction of the next.
+create or replace procedure batchwork_private.enter_next_step(entry text, settings text[])
+language plpgsql as $$
+declare
+    ignored boolean := batchwork_private.reset_session() and batchwork_private.enter_step(entry, settings);
+begin
+end $$;
+
 -- A handler's transaction holds a cursor over this, which a COMMIT would have to run to its end.
 create or replace function batchwork_private.refuse_commit() returns boolean
 language plpgsql as $$
@@ -44,4 +52,5 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
     from batchwork_private.current_task() task
 $$;
 
-call batchwork_private.expose('record_outcome', 'statements_to_send', 'refuse_commit', 'describe_step');
+call batchwork_private.expose(
+    'record_outcome', 'statements_to_send', 'enter_next_step', 'refuse_commit', 'describe_step');

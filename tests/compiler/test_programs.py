@@ -231,7 +231,7 @@ def test_the_text_shows_which_bodies_need_to_run_outside_a_transaction(marked):
 def test_the_procedures_of_a_body_are_listed(db):
     body = """call s.Post(1); select 'call no()' as call; -- call no()
         do $$ begin if true then call "Mixed ""x"(); end if; do 'begin call Été$1(); call post(); end'; end $$"""
-    assert compiled(db, body).procedures == ['Mixed "x', "post", "Été$1"]
+    assert compiled(db, body).procedures == ['"Mixed ""x"', '"Été$1"', "post", "s.post"]
     assert compiled(db, "select 1").procedures == []
 
 

@@ -234,7 +234,8 @@ def test_a_lost_record_that_commits_by_itself_is_not_repeated(marked):
     assert ("outcome is unknown" in marked.run(run_id).message, marks(marked)) == (True, [1, 2])
 
 
-def test_a_slow_commit_in_a_claim_of_many_does_not_delay_the_heartbeat(marked):
+@pytest.mark.parametrize("slow", ["deferred trigger", "cursor"])
+def test_a_slow_commit_in_a_claim_of_many_does_not_delay_the_heartbeat(marked, slow):
     db, gate = marked, Gate(marked)
     db.execute("""
         update batchwork.settings set lease = '2 seconds';
@@ -243,7 +244,12 @@ def test_a_slow_commit_in_a_claim_of_many_does_not_delay_the_heartbeat(marked):
         create constraint trigger pass after insert on marks initially deferred
             for each row when (new.id = 100) execute function pass()
     """)
-    db.define("p", MARK, timeout="1 second")
+    if slow == "cursor":  # read after the fence, where its timeout can no longer stop it
+        db.execute("drop trigger pass on marks")
+        hold = f"execute 'declare c cursor with hold for {Gate.PASS} where 100 = ' || param.n"
+        db.define("p", f"{MARK}; {hold}", timeout="1 second")
+    else:
+        db.define("p", MARK)
     enqueue(db, "p", 300)
     for _ in range(2):
         db.start_runner("--workers", 1)
@@ -301,3 +307,135 @@ def test_a_stray_exit_is_an_error_and_does_not_leave_the_claims_loop(marked, wor
     marked.drain()
     assert marked.column("select result from batchwork.task_log") == ["error"] * 6
     assert marked.value("select count(*) from marks") == 0
+
+
+@pytest.mark.parametrize("call", ["post()", "public.post()"])
+def test_a_procedure_keeps_its_transaction_beside_a_namesake_that_commits(marked, call):
+    marked.execute("""
+        create schema old;
+        create procedure post() language plpgsql as 'begin insert into marks values (1); end';
+        create procedure old.post() language plpgsql as 'begin insert into marks values (2); commit; end'
+    """)
+    marked.define("p", f"call {call}; select 1 / 0", retries=1, retry_wait="0")
+    assert (marked.complete("p").message, marks(marked)) == ("division by zero", [])
+    for number, body in enumerate(
+        ["call old.post()", "set search_path = old, public; call post()"]
+    ):
+        marked.define(f"old{number}", body)
+        assert marked.complete(f"old{number}").result == "success"
+    assert marks(marked) == [2, 2]
+
+
+def test_a_failure_outside_a_transaction_says_that_part_may_have_committed(marked):
+    marked.define("p", f"begin {ONE}; commit; perform 1 / 0; end")
+    assert ("may have committed" in marked.complete("p").message, marks(marked)) == (True, [1])
+
+
+def test_a_partitioned_table_can_be_reindexed(db):
+    db.execute("create table parted (id int primary key) partition by range (id)")
+    db.execute("create table part partition of parted default")
+    db.define("p", "reindex table parted")
+    assert db.complete("p").result == "success"
+
+
+@pytest.mark.parametrize("items", [None, series(1)], ids=["job", "record"])
+def test_a_leading_lock_comes_before_the_snapshot(marked, items):
+    body = """set transaction isolation level repeatable read; set lock_timeout = '1 min'; lock marks;
+        insert into marks select count(*) + 1 from marks"""
+    marked.define("p", body, items=items)
+    run_id = marked.submit("p")
+    other = marked.session()
+    other.execute(f"begin; lock marks; {ONE}")
+    marked.start_runner("--workers", 1)
+    marked.wait_until("select not granted from pg_locks where relation = 'marks'::regclass")
+    other.execute("commit")
+    assert (marked.wait_for_end(run_id).result, marks(marked)) == ("success", [1, 2])
+
+
+@pytest.mark.parametrize("jobs", [1, 30])
+@pytest.mark.parametrize("kind", ["sql", "python"])
+def test_a_deferred_check_that_waits_for_a_lock_is_timed_out(db, kind, jobs):
+    db.execute("""
+        create table parents (id int primary key); insert into parents select generate_series(1, 30);
+        create table children (parent int references parents initially deferred)
+    """)
+    insert = "insert into children values ({})"
+    db.define(
+        "p", "send" if kind == "python" else insert.format("param.n"), kind=kind, timeout="1 s"
+    )
+    runs = [db.submit("p", n=n, sql=[insert.format(n)]) for n in range(1, jobs + 1)]
+    db.session().execute(f"begin; select from parents where id = {jobs // 2 + 1} for update")
+    db.drain(*IMPORT)
+    assert "timed out" in db.run(runs[jobs // 2]).message
+    assert db.value("select count(*) from children") == jobs - 1
+
+
+def test_a_run_cannot_cancel_itself(db):
+    db.define("p", "select batchwork.cancel(batchwork.run_id())")
+    assert db.complete("p").message == "run 1 cannot cancel itself"
+
+
+def test_a_cached_plan_does_not_carry_one_jobs_time_zone_into_the_next(marked):
+    marked.execute("""
+        create function midnight() returns timestamptz language plpgsql as
+            $$ begin return timestamptz '2027-01-01'; end $$
+    """)
+    marked.define("p", "insert into marks select extract(hour from midnight())")
+    for zone in ("UTC", "Asia/Tokyo", "America/Lima"):
+        marked.insert("scheduled_jobs", job_name="p", time_zone=zone)
+    marked.drain("--workers", 1)
+    assert marks(marked) == [0, 0, 0]
+
+
+def test_the_next_job_sees_a_roles_new_settings(marked):
+    marked.define("p", note("current_setting('work_mem')"))
+    marked.start_runner("--workers", 1)
+    for size in ("11MB", "12MB"):
+        marked.execute(f"alter role current_user in database {marked.name} set work_mem = '{size}'")
+        marked.wait_for_end(marked.submit("p"))
+    assert notes(marked) == ["11MB", "12MB"]
+
+
+def test_values_arrive_as_they_are_whatever_the_servers_styles(marked):
+    for setting in (
+        "datestyle = 'SQL, DMY'",
+        "intervalstyle = iso_8601",
+        "extra_float_digits = -3",
+    ):
+        marked.execute(f"alter database {marked.name} set {setting}")
+    marked.define("p", "show", kind="python")
+    for name, kind, value in [
+        ("at", "timestamptz", "'2027-02-01 12:00Z'"),
+        ("span", "interval", "'-1 day 2 hours'"),
+        ("third", "float8", "1 / 3::float8"),
+    ]:
+        marked.insert("process_parameters", path="p", name=name, type=kind, default_sql=value)
+    assert marked.complete("p", *IMPORT).result == "success"
+    for shown in ("(2027, 2, 1, 12, 0,", "days=-1, seconds=7200", repr(1 / 3)):
+        assert shown in notes(marked)[0]
+
+
+def test_a_server_that_reads_backslashes_the_old_way_is_refused(db):
+    db.execute(f"alter database {db.name} set standard_conforming_strings = off")
+    result = db.cli("run", "--drain")
+    assert (result.returncode, "standard_conforming_strings is off" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("again", ["retry", "resume"])
+@pytest.mark.parametrize(("items", "result"), [(None, None), (series(2), "success")])
+def test_only_if_is_asked_again_unless_part_of_the_work_may_stand(marked, again, items, result):
+    marked.execute("create sequence tries")
+    marked.define(
+        "p",
+        f"{ONE}; select 1 / (nextval('tries') > 1)::int",
+        only_if="select not is_called from tries",
+        items=items,
+        retries=int(again == "retry"),
+        retry_wait="0",
+    )
+    run = marked.complete("p")
+    if again == "resume":
+        run_id = marked.value("select batchwork.resume(%s)", run.run_id)
+        marked.drain()
+        run = marked.run(run_id)
+    assert (run.result, len(marks(marked))) == (result, 2 if items else 0)

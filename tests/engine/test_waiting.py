@@ -171,6 +171,25 @@ def test_a_timeout_counts_only_while_a_worker_has_the_step(db, columns):
     assert (db.rows(RESULTS), most) == ([("success", 40)], 2)
 
 
+def test_a_groups_timeout_counts_only_while_one_of_its_steps_is_under_way(db):
+    db.define("g", kind="group", timeout="1 hour")
+    db.define("g/a", "select")
+    db.define("g/b", "select", queue="later")
+    db.define("g/c", "select")
+    run_id = db.submit("g")
+    db.drain()
+    runner = ScriptedRunner(db)
+    db.set_clock("2100-01-01 00:00Z")
+    runner.supervisor.tick()
+    assert db.run(run_id).status == "running"
+    change(db, "g/b", "queue = 'default'")
+    assert runner.claim()
+    for time, status in [("00:59Z", "running"), ("01:01Z", "finished")]:
+        db.set_clock(f"2100-01-01 {time}")
+        runner.supervisor.tick()
+        assert db.run(run_id).status == status
+
+
 @pytest.mark.parametrize("kind", ["sql", "python"])
 def test_a_slow_job_among_quick_ones_is_timed_out_and_holds_up_no_others(db, kind):
     body = "act" if kind == "python" else "select pg_sleep(600) where param.do = 'hang'"

@@ -110,3 +110,20 @@ def test_a_cancel_or_a_killed_runner_keeps_nothing(marked):
     gate.open()
     db.drain()
     assert (db.run(killed).result, rejected(db, killed), marks(db)) == ("warning", [2, 3], [])
+
+
+def test_each_step_finds_the_constraints_as_a_real_one_does(db):
+    db.execute("""
+        create table parents (id int primary key);
+        create table early (id int references parents deferrable);
+        create table late (id int references parents initially deferred)
+    """)
+    db.define("g", kind="group", continue_on_error=True)
+    db.define("g/first", "select")
+    for number, table in enumerate(["late", "early"]):
+        body = f"insert into {table} values ({number}); insert into parents values ({number})"
+        db.define(f"g/{table}", body)
+    run_id = db.value("select batchwork.test_run('g')")
+    db.drain()
+    steps = db.steps(run_id)
+    assert (steps["g/late"].result, steps["g/early"].result) == ("success", "error")

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import batchwork
 
@@ -42,6 +43,18 @@ def new_columns(ctx):
     ctx.db.execute(f"create temp table scratch (c{ctx.run_id} int)")
     for _ in range(8):
         ctx.db.execute("select * from scratch", prepare=ctx.params["prepare"])
+
+
+@batchwork.handler("threads")
+def threads(ctx):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: ctx.db.execute("insert into marks values (%s)", [n]), range(8)))
+
+
+@batchwork.handler("slow_start")
+def slow_start(ctx):
+    time.sleep(1)
+    ctx.db.execute("insert into marks values (1)")
 
 
 @batchwork.handler("signals")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.billing import Gate, marks, series
+from support.billing import Gate, marks, notes, series
 
 IMPORT = ("--import", "handlers.ordinary", "--import", "support.handlers", "--workers", 1)
 each_shape = pytest.mark.parametrize("items", [None, series(1)], ids=["job", "record"])
@@ -30,6 +30,29 @@ def test_a_statement_that_one_job_prepared_never_reaches_the_next(db, prepare):
     db.drain(*IMPORT)
     assert db.column("select result from batchwork.task_log") == ["success"] * 20
     assert db.value("select last_value from calls") == 20
+
+
+def test_a_loader_that_one_handler_registers_does_not_reach_the_next(marked):
+    marked.define("litter", "act", kind="python")
+    marked.define("p", "show", kind="python")
+    marked.insert("process_parameters", path="p", name="amount", type="numeric")
+    marked.submit("litter", do="litter")
+    marked.complete("p", *IMPORT, amount="12345678901234567.89")
+    assert "Decimal('12345678901234567.89')" in notes(marked)[0]
+
+
+def test_threads_share_the_handlers_transaction(marked):
+    marked.define("p", "threads", kind="python")
+    for _ in range(40):
+        marked.submit("p")
+    marked.drain(*IMPORT)
+    assert marks(marked) == sorted([*range(8)] * 40)
+
+
+def test_the_servers_idle_timeout_does_not_end_a_handler_that_has_yet_to_query(marked):
+    marked.execute(f"alter database {marked.name} set idle_session_timeout = 500")
+    marked.define("p", "slow_start", kind="python")
+    assert (marked.complete("p", *IMPORT).result, no_worker_ended(marked)) == ("success", True)
 
 
 def test_a_handlers_signals_work_and_the_worker_still_stops_gracefully(db):

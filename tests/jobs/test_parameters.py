@@ -118,3 +118,38 @@ def test_a_bad_declaration_is_refused(db, columns, problem):
     db.define("p", "select 1")
     with pytest.raises(psycopg.Error, match=problem):
         db.insert("process_parameters", path="p", name="x", **columns)
+
+
+def test_each_call_of_a_process_computes_its_defaults_from_what_it_passes(marked):
+    marked.execute("create sequence computed")
+    marked.define("bill", "insert into marks (note) values (param.rate)")
+    marked.insert("process_parameters", path="bill", name="region")
+    rate = "param.region || nextval('computed')"
+    marked.insert("process_parameters", path="bill", name="rate", default_sql=rate)
+    marked.define("g", kind="group")
+    for number, region in enumerate(["FR", "DE", "FR"]):
+        marked.define(f"g/{number}", "bill", kind="call", options={"params": {"region": region}})
+    marked.complete("g")
+    assert marked.column("select note from marks order by seq") == ["FR1", "DE2", "FR1"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (
+            "insert into batchwork.process_parameters (path, name, default_sql) values ('g/b', 'n', '1')",
+            'needs a value for parameter "n"',
+        ),
+        (
+            "update batchwork.processes set kind = 'group', body = null where path = 'g/b'",
+            "became a group",
+        ),
+    ],
+)
+def test_an_edit_that_a_run_under_way_cannot_follow_fails_its_step(db, edit, message):
+    db.define("g", kind="group")
+    db.define("g/a", edit)
+    db.define("g/b", "select")
+    db.insert("process_parameters", path="g", name="day", default_sql="current_date")
+    run = db.complete("g")
+    assert (run.result, message in run.message) == ("error", True)

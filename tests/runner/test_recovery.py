@@ -39,14 +39,8 @@ def test_a_healthy_job_outlives_the_lease(marked):
 @pytest.mark.parametrize("moment", ["before the commit", "during the commit"])
 def test_a_kill_around_the_commit_leaves_one_row_and_one_success(marked, moment):
     gate = Gate(marked)
-    if moment == "during the commit":
-        marked.execute("""
-            create function pass() returns trigger language plpgsql as
-                'begin perform pg_advisory_xact_lock_shared(7); return null; end';
-            create constraint trigger pass after insert on marks initially deferred
-                for each row execute function pass()
-        """)
-    marked.define("p", ONE if moment == "during the commit" else f"{ONE}; {Gate.PASS}")
+    at_commit = f"execute 'declare c cursor with hold for {Gate.PASS}'"
+    marked.define("p", f"{ONE}; {at_commit if moment == 'during the commit' else Gate.PASS}")
     marked.submit("p")
     runner = marked.start_runner("--workers", 1)
     gate.wait_for()

@@ -83,6 +83,7 @@ def act(ctx):
                 ctx.db.execute("select %s", [1])
             ctx.db.execute("create temp table litter (); set work_mem = '77MB'")
             ctx.db.row_factory = psycopg.rows.dict_row
+            ctx.db.adapters.register_loader("numeric", psycopg.types.numeric.FloatLoader)
 
 
 @batchwork.handler("isolation")

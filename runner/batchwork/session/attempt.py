@@ -49,7 +49,7 @@ class Work:
         settings = self.segment.settings + self.session.own_settings
         if self.segment.executor == "handler":
             # So a handler that gets out of its transaction can write nothing.
-            settings += ["default_transaction_read_only", "on"]
+            settings += ["default_transaction_read_only", "on", *self.session.driver_settings]
         return self.session.sql.text_array(settings)
 
     def enter(self, first: int, last: int, milliseconds: int = 0) -> str:

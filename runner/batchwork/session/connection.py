@@ -2,12 +2,14 @@
 
 import contextlib
 import select
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 import psycopg
 from psycopg import errors, pq
+from psycopg.adapt import AdaptersMap
 from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 
@@ -17,13 +19,15 @@ from batchwork.jsontext import loads
 from batchwork.protocol import OwnerStatements, WorkerCalls
 from batchwork.session.notices import Notices
 
-# A session is opened anew after this long, and so picks up ALTER ROLE ... SET.
+# A session is opened anew after this long, which frees what its backend has cached.
 LIFETIME_SECONDS = 600
 USES_BEFORE_PREPARING = 2
 READ_EVERY_SECONDS = 0.002
 IDLE = pq.TransactionStatus.IDLE
 # Whatever a job has made the defaults of its session.
 BEGIN_OWN = "begin read write, isolation level read committed"
+
+_beginning = threading.Lock()
 
 
 def text_at(result: PGresult, column: int = 0) -> str:
@@ -38,11 +42,22 @@ class OwnerConnection(psycopg.Connection[Any]):
     on_first_use: Callable[[], object] | None = None
     savepoints = 0
     prepares = True  # pays only where one step sends a statement many times
+    own_adapters: AdaptersMap | None = None  # those that a handler registers end with its step
+
+    @property
+    def adapters(self) -> AdaptersMap:
+        if self.own_adapters is None:
+            self.own_adapters = AdaptersMap(psycopg.adapters)
+        return self.own_adapters
 
     def use(self) -> None:
-        if begin := self.on_first_use:
-            self.on_first_use = None
-            begin()
+        if self.on_first_use:
+            with _beginning:  # a handler's threads may all come here at once
+                try:
+                    if self.on_first_use is not None:
+                        self.on_first_use()
+                finally:
+                    self.on_first_use = None
         if self.prepares and self.prepare_threshold is None:
             self.prepare_threshold = USES_BEFORE_PREPARING
 
@@ -75,6 +90,7 @@ class Session:
         self._escaping = pq.Escaping(self.db.pgconn)
         self._expires = time.monotonic() + LIFETIME_SECONDS
         self._reset = self.sql.reset_session()
+        self._planned_for: tuple[str, float] | None = None
         try:
             if int(self.value("select pg_catalog.pg_backend_pid()")) != self.db.info.backend_pid:
                 # A pooler passes on start-up options with SET, which RESET ALL would undo.
@@ -82,16 +98,36 @@ class Session:
                 self.own_settings = ["client_encoding", "utf8", "application_name", name]
                 self._reset += f"; set client_encoding = utf8; set application_name = '{name}'"
             backend = self.send(
-                f"{self._reset}; select pid, pg_catalog.to_json(backend_start)"
+                f"{self._reset}; select pid, pg_catalog.to_json(backend_start),"
+                " pg_catalog.current_setting('extra_float_digits')"
                 " from pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())"
             )
             self.pid = int(text_at(backend))
+            self.driver_settings = self._settings_for_psycopg(float_digits=int(text_at(backend, 2)))
             calls.open_session(owner, self.pid, loads(text_at(backend, 1) or '"-infinity"'))
         except psycopg.Error as error:
             self.db.close()
             raise BatchworkError(describe(error)) from error
         self._poller = select.poll()
         self._poller.register(self.db.pgconn.socket, select.POLLIN)
+
+    def _settings_for_psycopg(self, float_digits: int) -> list[str]:
+        """It reads times and intervals in one style only, and floats as exactly as they are sent."""
+        status = self.db.info.parameter_status
+        return (
+            ["datestyle", "ISO"] * (not (status("DateStyle") or "").startswith("ISO"))
+            + ["intervalstyle", "postgres"] * (status("IntervalStyle") != "postgres")
+            + ["extra_float_digits", "1"] * (float_digits < 1)
+        )
+
+    def use_plans_for(self, time_zone: str) -> None:
+        """A function's cached plan keeps what '2027-01-01 00:00' and 'today' meant when it was made.
+        Every time zone's midnight is on a quarter of an hour."""
+        wanted = (time_zone, time.time() // 900)
+        if self._planned_for not in (None, wanted):
+            with contextlib.suppress(psycopg.OperationalError):  # the step will find it closed
+                self.send("discard plans")
+        self._planned_for = wanted
 
     def send(self, script: str) -> PGresult:
         """Runs statements in one round trip, at a fraction of a cursor's cost. Returns the last result."""
@@ -153,7 +189,7 @@ class Session:
 
     def reset_client(self) -> None:
         self.db.row_factory, self.db.cursor_factory = tuple_row, psycopg.Cursor
-        self.db.prepares = True
+        self.db.prepares, self.db.own_adapters = True, None
 
     def is_usable(self) -> bool:
         """An idle session has something to read only when the server has ended it."""

@@ -68,7 +68,7 @@ class BatchWorker:
         self._make_records = make_records
         self._signals = signals
         self._is_handler = segment.executor == "handler"
-        self._begin = f"{BEGIN_FOR_HANDLER if self._is_handler else 'begin'}; "
+        self._begin = f"{BEGIN_FOR_HANDLER if self._is_handler else 'begin'}; {segment.prelude}"
         self._end = f"{self._session.sql.ALLOW_COMMIT}; commit" if self._is_handler else "commit"
         self._most = self._batch["most_records"]
         self._after = self._conflicts = 0

@@ -141,19 +141,16 @@ class HandlerSteps:
                 self._entered = first if has_entered else 0
                 return params
 
-    def _enter(self, index: int, *, reset: bool) -> str:
-        claim = self._work.claim
-        run_id, step_no, due_at, _ = claim.inputs[index - 1]
+    def _enter(self, index: int) -> str:
+        _, _, entry, _ = self._work.claim.inputs[index - 1]
         self._entered, self._is_open = index, True
         self._settings = self._settings or self._work.settings
-        enter = self._session.sql.enter_step(
-            claim.id, run_id, step_no, due_at, self._settings, reset=reset
-        )
-        return f"{BEGIN_OWN}; {enter}; commit; {BEGIN}"
+        return self._session.sql.enter_next_step(entry, self._settings)
 
     def _begin(self, index: int) -> None:
         if self._entered != index:
-            self._session.send("rollback; " * self._is_open + self._enter(index, reset=False))
+            rollback = "rollback; " * self._is_open
+            self._session.send(f"{rollback}{BEGIN_OWN}; {self._enter(index)}; commit; {BEGIN}")
         elif not self._is_open:
             self._is_open = True
             self._session.send(BEGIN)
@@ -165,7 +162,7 @@ class HandlerSteps:
         check_transaction(session)
         script = f"{session.sql.ALLOW_COMMIT}; {attempt.record_result()}; commit"
         if has_next:
-            script += f"; {self._enter(attempt.index + 1, reset=True)}"
+            script += f" and chain; {self._enter(attempt.index + 1)}; {session.sql.FORBID_COMMIT}"
         session.send(script)
         session.reset_client()
         attempt.close()

@@ -88,6 +88,7 @@ class Worker:
         done = 0
         for segment in claim.segments:
             work = Work(self._calls, self._sessions, session, claim, segment)
+            session.use_plans_for(segment.time_zone)
             while done < segment.last:
                 if (
                     self._signals.stopping

@@ -14,7 +14,7 @@ from batchwork.protocol import Claim
 
 CLAIM, INDEX, LAST_START_NS, IS_BUSY = range(4)
 # A supervisor that is not woken still looks often enough for a timeout that leaves this window.
-LONG_WINDOW_SECONDS = 0.3
+LONG_WINDOW_SECONDS = 0.75
 MARGIN_NS = 10_000_000
 
 

@@ -13,10 +13,11 @@ from batchwork.worker.signals import interrupts_held
 
 def run_alone(attempt: Attempt) -> None:
     """The worker commits, so the step's notices commit with it."""
-    session, work = attempt.session, attempt.work
-    session.send(f"{attempt.enter}; begin; {session.sql.run(work.segment.program)}")
+    session, work, sql = attempt.session, attempt.work, attempt.session.sql
+    body = f"{work.segment.prelude} {sql.run(work.segment.program)}"
+    session.send(f"{attempt.enter}; begin; {body}; {sql.RUN_DEFERRED}")
     session.notices.commit()
-    attempt.commit(session.sql.record_outcome(work.claim.id, attempt.index, attempt.all_notes()))
+    attempt.commit(sql.record_outcome(work.claim.id, attempt.index, attempt.all_notes()))
 
 
 def run_loop(attempt: Attempt, progress: Progress) -> None:
