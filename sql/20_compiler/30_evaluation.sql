@@ -41,9 +41,16 @@ create or replace function batchwork_private.check_values(name text, type text, 
 returns void
 language plpgsql as $$
 begin
-    execute pg_catalog.format(
-        'select pg_catalog.count(*) from pg_catalog.jsonb_to_recordset($1) typed (%I %s)', name, type)
-    using (select pg_catalog.jsonb_agg(params) from pg_catalog.unnest(given) params where params ? name);
+    -- The commonest types are spared a statement that must be planned anew.
+    if type in ('int', 'integer') then
+        perform pg_catalog.count((params ->> name)::integer) from pg_catalog.unnest(given) params;
+    elsif type = 'bigint' then
+        perform pg_catalog.count((params ->> name)::bigint) from pg_catalog.unnest(given) params;
+    elsif type <> 'text' then
+        execute pg_catalog.format(
+            'select pg_catalog.count(*) from pg_catalog.jsonb_to_recordset($1) typed (%I %s)', name, type)
+        using (select pg_catalog.jsonb_agg(params) from pg_catalog.unnest(given) params where params ? name);
+    end if;
 exception when data_exception or integrity_constraint_violation or syntax_error_or_access_rule_violation then
     perform batchwork_private.fail('BW003',
         pg_catalog.format('parameter "%s" must be of type %s: %s', name, type, sqlerrm));

@@ -7,18 +7,25 @@ returns timestamptz
 language sql stable
 return case when keep < '1000 years' then moment - keep else '-infinity' end;
 
+-- Nothing younger than this is past its own or the general keep_history.
+create or replace function batchwork_private.all_kept_since(moment timestamptz, keep interval) returns timestamptz
+language sql stable
+return batchwork_private.kept_since(moment, least(keep, (select min(keep_history) from batchwork.processes)));
+
 -- This and prune_jobs look at the ids after `after_id`, and move it on: to null at their end.
 create or replace function batchwork_private.prune_runs(
     inout after_id bigint, slice integer, moment timestamptz, keep interval, out removed integer
 )
 language plpgsql as $$
 declare
-    shortest interval := least(keep, (select min(keep_history) from batchwork.processes));
+    young timestamptz := batchwork_private.all_kept_since(moment, keep);
     seen record;
 begin
-    select max(run_id) as last_id,
-        -- No run is made before it is due, so every run after a young one is young.
-        bool_or(due_at > batchwork_private.kept_since(moment, shortest)) as is_young,
+    -- No run is made before it is due, so every run after a young one is young.
+    if (select due_at from batchwork_private.steps where run_id > after_id order by run_id limit 1) > young then
+        slice := 1;
+    end if;
+    select max(run_id) as last_id, bool_or(due_at > young) as is_young,
         array_agg(run_id) filter (
             where step_no = 0 and finished_at <= batchwork_private.kept_since(moment, coalesce(
                 (select keep_history from batchwork.processes where id = process_id), keep))) as expired
@@ -43,11 +50,12 @@ create or replace function batchwork_private.prune_jobs(
 language plpgsql as $$
 declare
     longest_queue constant integer := 20000;
+    young timestamptz := batchwork_private.all_kept_since(moment, keep);
     spent tid[];
     was_maintaining boolean;
 begin
     select max(id), array_agg(row_id) filter (
-        where next_at is null and name is null
+        where next_at is null and name is null and (last_due_at > young) is not true
             and case when repeat is null then last_due_at when enabled then greatest(until, last_due_at) end
                 <= batchwork_private.kept_since(moment, coalesce(
                     (select keep_history from batchwork.processes where path = job_name), keep))

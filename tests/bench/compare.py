@@ -63,8 +63,8 @@ def jobs(count=50_000, **options):
 
 
 def bill_jobs(count=50_000, **options):
-    """Eight workers, as pg-boss has. Each waits for every commit, so two leave the cores idle."""
-    return jobs(count, **{"body": w.BILL_JOB, "workers": 8} | options)
+    """The default of four workers. Each waits for every commit, so two leave the cores idle."""
+    return jobs(count, **{"body": w.BILL_JOB, "workers": 4} | options)
 
 
 def delayed(side):
@@ -173,7 +173,7 @@ SHAPES = [
     ),
     Row("Sync batch", bills(500_000, transaction_type="sync"), loop(500_000)),
     Row("Rollback mode", bills(500_000, transaction_mode="rollback"), loop(500_000)),
-    Row("A SQL job for each bill, 4 workers", bill_jobs(workers=4), {"8 workers": bill_jobs()}),
+    Row("A SQL job for each bill, 16 workers", bill_jobs(workers=16), {"4 workers": bill_jobs()}),
     Row("Jobs of an ordinary role", jobs(owners=1), ONE_PROCESS),
     Row("Jobs with stale statistics", jobs(stale=True), ONE_PROCESS),
     Row("Single submits from 20 sessions", jobs(10_000, sessions=20), {}),
