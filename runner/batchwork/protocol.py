@@ -1,5 +1,6 @@
 """All that a runner says to the engine. sql/90_worker_api is the other side."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,8 +19,25 @@ Notes = dict[str, Any]  # by the names of attempt_log's columns
 
 class Batch(TypedDict):
     columns: str
-    atomic: bool
-    most_records: int
+    is_atomic: bool
+    state: str
+
+
+class Move(TypedDict):
+    """What to do next with a batch's records: see batch_state in sql/30_engine/78_record_policy.sql."""
+
+    state: str
+    move: Literal["run", "commit", "next", "rollback", "fail", "leave"]
+    position: int
+    count: int
+    done: int
+    is_guarded: bool
+    savepoints: int  # how many more its transaction may have
+    checks: bool
+    lock_timeout: str | None
+    conflicts: int
+    makes_way: bool
+    failure: Notes | None  # the step's, or that of the first reject to commit
 
 
 class Params(TypedDict):
@@ -122,9 +140,9 @@ class RunnerCalls(_Calls):
     def split_claim(self, claim: int, current: int) -> None:
         self._own("split_slow_claim", claim, current)
 
-    def report_exit(self, worker_no: int, reason: str) -> bool:
-        """False if it must be reported again."""
-        return bool(self._own("report_exit", worker_no, reason))
+    def report_exit(self, worker_no: int, reason: str, records: tuple[int, int]) -> bool:
+        """False if it must be reported again. `records` are a first position and a count."""
+        return bool(self._own("report_exit", worker_no, reason, *records))
 
     def prune(self) -> bool:
         """True if there is more."""
@@ -209,8 +227,9 @@ class WorkerCalls(_Calls):
     ) -> None:
         self._call("report_progress", self.id, claim, done, total, uncommitted)
 
-    def keep_batch(self, claim: int) -> bool:
-        return bool(self._call("keep_batch", self.id, claim))
+    def keep_batch(self, claim: int, *, has_collided: bool) -> str:
+        """One of leave, alone and shared."""
+        return str(self._call("keep_batch", self.id, claim, has_collided))
 
     def advance_test(
         self, claim: int, outcome: str | None, notes: Notes, *, failed: bool
@@ -244,6 +263,7 @@ class OwnerStatements:
     ALLOW_COMMIT = "close batchwork_guard"
     # Before the fence, after which no timeout or cancel could stop a deferred trigger.
     RUN_DEFERRED = "set constraints all immediate"
+    CHECK_DEFERRED = "call batchwork_private.check_deferred()"
 
     def __init__(self, quote: Callable[[str | None], str]) -> None:
         self._quote = quote
@@ -292,50 +312,54 @@ class OwnerStatements:
         arguments = f"{self._quote(columns)}, {self._quote(record)}"
         return f"select pg_catalog.to_json(batchwork_private.statements_to_send({arguments}))"
 
-    def judge_error(self, notes: Notes) -> str:
-        fields = (self._quote(notes.get(name)) for name in ("sqlstate", "message", "context"))
-        return f"select batchwork_private.judge_error({', '.join(fields)})"
+    def prepare_records(self, columns: str, settings: str) -> str:
+        """Its value is the `settings` of the calls below."""
+        return f"select batchwork_private.prepare_records({self._quote(columns)}, {settings})"
 
-    def prepare_records(self, columns: str, checking: bool) -> str:
+    def end_record(self, settings: str, lock_timeout: str | None) -> str:
+        arguments = f"{self._quote(settings)}, {self._quote(lock_timeout)}"
+        return f"call batchwork_private.end_record({arguments})"
+
+    def read_records(self, claim: int, first: int, count: int, *, typed: bool) -> str:
+        """A row for each record: its columns, or else its text."""
         return (
-            "select batchwork_private.prepare_records("
-            f"batchwork_private.current_task(), {self._quote(columns)}, {checking})"
+            f"select {'item.*' if typed else 'item'} from pg_catalog.unnest(batchwork_private"
+            f".read_records({claim}, {first}, {count}){'::pg_temp.batchwork_item[]' * typed}) item"
         )
 
-    def run_chunk(self, claim: int, after: int, most: int, span: int, guarded: bool) -> str:
-        """Its row is the first position, how many were processed, and the rejects."""
-        arguments = f"{claim}, {after}, {most}, {span}, {guarded}, null, null, null"
-        return f"call batchwork_private.run_chunk({arguments})"
+    def complete_records(self, state: str, warning: str | None) -> str:
+        return f"select batchwork_private.complete_records({self._quote(state)}, {self._quote(warning)})"
 
-    def loop_position(self) -> str:
-        return "select batchwork_private.loop_position()"
+    def test_batch_outcome(self, total: int) -> str:
+        return f"select batchwork_private.test_batch_outcome({total})"
 
-    def take_items(self, claim: int, after: int, most: int) -> str:
-        """A row for each record: the first position, the room for rejects, and its columns."""
-        return (
-            f"select first_position, reject_room, item.* from batchwork_private.take_chunk({claim},"
-            f" {after}), pg_catalog.unnest(records[:{most}]::pg_temp.batchwork_item[]) item"
-        )
+    # The value of each of these is a Move.
 
-    def take_record(self, claim: int, after: int) -> str:
-        """Its row is a position and that record as text."""
-        return (
-            f"select first_position, records[1] from batchwork_private.take_chunk({claim}, {after})"
-        )
+    def update_state(self, state: str, is_chunked: bool | None, is_shared: bool | None) -> str:
+        return self._move("update_state", state, json.dumps(is_chunked), json.dumps(is_shared))
 
-    def complete_chunk(
-        self,
-        claim: int,
-        first: int | None,
-        processed: int,
-        rejects: Sequence[Notes],
-        warning: str | None,
+    def take_chunk(self, state: str) -> str:
+        return self._move("take_for_worker", state)
+
+    def run_spans(self, state: str, settings: str) -> str:
+        return self._move("run_spans", state, self._quote(settings))
+
+    def after_span(
+        self, state: str, kept: int, savepoints: int, failed_at: int | None, failure: Notes
     ) -> str:
-        return (
-            f"select batchwork_private.complete_chunk{'_with_rejects' * bool(rejects)}({claim},"
-            f" {first or 'null'}, {processed}, {self._quote(to_json(rejects) if rejects else '[]')},"
-            f" {self._quote(warning)})"
+        position = json.dumps(failed_at)
+        return self._move(
+            "after_span", state, f"{kept}, {savepoints}", position, self._json(failure)
         )
+
+    def after_rollback(self, state: str, failed_at: int | None, failure: Notes) -> str:
+        """Without `failed_at`, it goes by how far a SQL body has come."""
+        position = failed_at or f"batchwork_private.failed_position({self._quote(state)})"
+        return self._move("after_rollback", state, str(position), self._json(failure))
+
+    def _move(self, function: str, state: str, *arguments: str) -> str:
+        call = f"batchwork_private.{function}({', '.join([self._quote(state), *arguments])})"
+        return f"select batchwork_private.describe_move({call})"
 
     def _json(self, value: object) -> str:
         return self._quote(to_json(value)) if value else "null"

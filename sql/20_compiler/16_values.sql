@@ -13,12 +13,14 @@ return strpos(words, name) > 0 and words ~ replace(
     '(\m(from|join|update|into|using)( (?!(select|where|on|set|by|having|returning|and|or) )[\w$".,]+)*|\)( as)?)'
     ' @(?! \.)( |$)', '@', name);
 
--- A statement cut at each use of `param` or `item`. The last row has only the text that remains.
+-- A statement cut at each use of `param` and `item`, or `items` in its place. The last row has only the text that remains.
 --   before     the text since the last use
 --   reference  such as `param.days`, `item.*` or `item`
 --   shadowed   whether the statement has a relation of the variable's name
 --   is_name    whether PostgreSQL takes no parameter there
-create or replace function batchwork_private.split_values(piece batchwork_private.statement)
+create or replace function batchwork_private.split_values(
+    piece batchwork_private.statement, has_items boolean default false
+)
 returns table (place integer, before text, reference text, variable text, shadowed boolean, is_name boolean)
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 declare
@@ -36,9 +38,12 @@ begin
     place := 1;
     for word_no in 2 .. cardinality(words) loop
         variable := words[word_no];
-        continue when variable not in ('param', 'item') or words[word_no - 1] = '.' and word_no - 2 <> done;
+        continue when variable not in ('param', case when has_items then 'items' else 'item' end)
+            or words[word_no - 1] = '.' and word_no - 2 <> done;
         is_name := coalesce(word_no < values_from, true);
         last := case
+            when variable = 'items' then case
+                when words[word_no - 1] in ('(', ',', '>') and words[word_no + 1] in (')', ',', '[', ':') then word_no end
             -- Before a bracket it is the schema of a function.
             when words[word_no + 1] = '.'
                 then case when is_name or words[word_no + 3] is distinct from '(' then word_no + 2 end

@@ -6,7 +6,9 @@ language sql immutable
 return words ~ '((?<!\.) found|(?<![.)]) batchwork_\w+)(?! \.)( |$)';
 
 -- An EXECUTE clause, which hides a statement from PL/pgSQL. `param` and `item` values are bound.
-create or replace function batchwork_private.compile_dynamic(piece batchwork_private.statement) returns text
+create or replace function batchwork_private.compile_dynamic(
+    piece batchwork_private.statement, has_items boolean default false
+) returns text
 language sql immutable set search_path = pg_catalog, pg_temp as $$
     select format('execute %L%s',
         string_agg(before || case
@@ -18,7 +20,7 @@ language sql immutable set search_path = pg_catalog, pg_temp as $$
             ', ' order by place) filter (where bound))
     from (
         select *, count(*) filter (where bound) over (order by place) as value_no
-        from batchwork_private.split_values(piece), lateral (
+        from batchwork_private.split_values(piece, has_items), lateral (
             values (reference is not null and not shadowed and not is_name)) binding (bound)
     ) parts
 $$;
@@ -65,7 +67,7 @@ $$;
 --   counts   whether `code` sets that
 create or replace function batchwork_private.compile_statement(
     given batchwork_private.statement, nested boolean default false, counted boolean default false,
-    out code text, out counts boolean
+    has_items boolean default false, out code text, out counts boolean
 )
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 declare
@@ -108,7 +110,7 @@ begin
     end if;
     if is_dynamic or is_unclear then
         dynamic_code := concat(batchwork_private.compile_conflict_check(piece),
-            batchwork_private.compile_dynamic(piece),
+            batchwork_private.compile_dynamic(piece, has_items),
             ';', case when counts then count_rows || ' found := batchwork_row_count > 0;' end);
         code := case when is_dynamic then dynamic_code else format(
             'declare batchwork_plan text; begin begin explain into batchwork_plan %s; '

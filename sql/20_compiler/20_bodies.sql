@@ -17,12 +17,13 @@ $$;
 
 -- A DO statement's block as code that sees `param` and `item`. Null if it must stay a DO.
 create or replace function batchwork_private.inline_block(
-    piece batchwork_private.statement, guard_commits boolean, out code text, out words text
+    piece batchwork_private.statement, guard_commits boolean, has_items boolean default false,
+    out code text, out words text
 )
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 begin
     select block.code, block.words into code, words
-    from batchwork_private.compile_body(batchwork_private.quoted_block(piece), guard_commits) block
+    from batchwork_private.compile_body(batchwork_private.quoted_block(piece), guard_commits, has_items) block
     where block.words ~ '^(< <|declare|begin) ' and cardinality(block.statements) = 1
         and block.statements[1] like 'do %';
 end $$;
@@ -36,9 +37,9 @@ end $$;
 --   prelude              its leading LOCK statements and the SETs among them. A program takes its snapshot
 --                        when it starts, so under REPEATABLE READ they must be sent before it
 -- With `guard_commits`, what the body calls cannot commit, at the cost of a subtransaction. Code
--- that runs inside a function or a subtransaction needs no guard.
+-- that runs inside a function or a subtransaction needs no guard. With `has_items` it may read the array `items`.
 create or replace function batchwork_private.compile_body(
-    body text, guard_commits boolean default true,
+    body text, guard_commits boolean default true, has_items boolean default false,
     out code text, out statements text[], out outside_transaction boolean, out isolation text,
     out words text, out statement_timeout text, out procedures text[], out prelude text
 )
@@ -95,16 +96,18 @@ begin
             piece_code := piece_code
                 || case when counts then ' get diagnostics batchwork_row_count = row_count;' else '' end;
         elsif part.verb = 'do' then
-            compiled := batchwork_private.inline_block(piece, guard_commits);
+            compiled := batchwork_private.inline_block(piece, guard_commits, has_items);
             if part.units = 1 and not part.nested and compiled.code is not null then
                 piece_code := compiled.code;
                 all_words := array[compiled.words];
             -- Inline, it sees `param` and `item`.
-            elsif compiled.words ~ '\m(param|item) \.|json\w* \( (param|item) \)' then
+            elsif compiled.words ~ '\m(param|item) \.|json\w* \( (param|item) \)'
+                or has_items and compiled.words ~ '\mitems\M'
+            then
                 piece_code := compiled.code;
             end if;
         else
-            compiled := batchwork_private.compile_statement(piece, part.nested, part.next_unit is null);
+            compiled := batchwork_private.compile_statement(piece, part.nested, part.next_unit is null, has_items);
             piece_code := compiled.code;
             counts := compiled.counts;
         end if;
@@ -138,6 +141,7 @@ begin
     words := nullif(array_to_string(all_words, ' ; '), '');
     if has_misplaced or is_block and words ~ ' param\M'
         and not batchwork_private.reads_variable(words, 'param') and not batchwork_private.reads_variable(words, 'item')
+        and not has_items
     then
         -- Apart from the program around it, the server reports the fault, and `param` can be a column.
         code := case when is_block then statements[1]
@@ -206,9 +210,7 @@ language sql immutable
 return code ~* '\mparam"?\s*\.|[(,=]\s*param\s*[),;]';
 
 -- `code` as a block in which it sees `param`. Values reach it through a setting, never as text.
-create or replace function batchwork_private.with_params(
-    code text, columns text, source text default 'pg_catalog.current_setting(''batchwork.params'')::pg_catalog.jsonb'
-) returns text
+create or replace function batchwork_private.with_params(code text, columns text, source text) returns text
 language sql stable
 return case when batchwork_private.reads_param(code) then format(
     e'declare param record; begin select * into param from pg_catalog.jsonb_to_record(%s) batchwork_p (%s); %s\nend;',
@@ -216,14 +218,15 @@ return case when batchwork_private.reads_param(code) then format(
 
 -- A whole PL/pgSQL program around `code`.
 create or replace function batchwork_private.compile_program(
-    code text, params jsonb, param_types jsonb, declarations text default ''
+    code text, params jsonb, param_types jsonb, declarations text default '',
+    params_from text default 'pg_catalog.current_setting(''batchwork.params'')::pg_catalog.jsonb'
 ) returns text
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
     return format(e'#variable_conflict error\ndeclare batchwork_row_count bigint; %s begin %s\nend', declarations,
         batchwork_private.with_params(code,
             case when batchwork_private.reads_param(code)
-                then batchwork_private.param_columns(params, param_types) end));
+                then batchwork_private.param_columns(params, param_types) end, params_from));
 end $$;
 
 -- The settings make the text form of every value exact.

@@ -73,7 +73,8 @@ begin
     select * into kind from batchwork_private.kinds where name = new.kind;
     problem := coalesce(
         batchwork_private.placement_problem(new, parent),
-        batchwork_private.settings_problem(new, kind));
+        batchwork_private.settings_problem(new, kind),
+        batchwork_private.new_unused_setting(old, new));
     if problem is not null then
         perform batchwork_private.fail('BW002',
             format('process "%s": %s', left(new.path, 300), problem));

@@ -97,19 +97,19 @@ language sql as $$
     where compiled is distinct from fresh
 $$;
 
-create or replace function batchwork_private.compile_process(wanted_path text) returns void
-language plpgsql as $$
+create or replace function batchwork_private.is_chunked(process batchwork.processes) returns boolean
+language sql immutable
+return process.kind = 'sql' and process.options @> '{"chunked": true}';
+
+create or replace function batchwork_private.compile_definition(process batchwork.processes)
+returns batchwork_private.compiled
+language plpgsql stable as $$
 declare
-    process batchwork.processes;
     body record;
     fresh batchwork_private.compiled;
 begin
-    select * into process from batchwork.processes where path = wanted_path;
-    if not found then
-        return;
-    end if;
-    select * into body from batchwork_private.compile_body(
-        case when process.kind = 'sql' then process.body end, guard_commits => process.items is null);
+    select * into body from batchwork_private.compile_body(case when process.kind = 'sql' then process.body end,
+        guard_commits => process.items is null, has_items => batchwork_private.is_chunked(process));
     fresh.process_id := process.id;
     fresh.code := body.code;
     fresh.prelude := body.prelude;
@@ -122,7 +122,14 @@ begin
         else format('batchwork_private.single_query(%L, ''only_if'')', process.only_if) end, 'boolean')
     into fresh.condition from batchwork_private.split_statements(process.only_if)
     having process.only_if is not null;
-    perform batchwork_private.save_compiled(batchwork_private.inherit(process, fresh));
+    return batchwork_private.inherit(process, fresh);
+end $$;
+
+create or replace function batchwork_private.compile_process(wanted_path text) returns void
+language plpgsql as $$
+begin
+    perform batchwork_private.save_compiled(batchwork_private.compile_definition(process))
+    from batchwork.processes process where path = wanted_path;
 end $$;
 
 -- After a change of a subtree's place, or of what its top hands down.
@@ -172,3 +179,5 @@ begin
         from batchwork_private.compiled join batchwork.processes above on above.id = any(compiled.inherits_from)
         where compiled.process_id = process.id and above.editors <> '{}');
 end $$;
+
+call batchwork_private.expose('is_chunked');

@@ -98,6 +98,8 @@ begin
                 lateral (select case
                     when about_no is not null or status = 'running' and disabled_by is not null then step.needs
                     when done then '*'
+                    when last_action = 'list' and process.id is not null
+                        then batchwork_private.needs_of(batchwork_private.batch_process(step, process))
                     else batchwork_private.step_need(request_type, compiled.needs) end) queue (need),
                 lateral (select case when not (holds_locks or got_locks) and status = 'pending' then
                     batchwork_private.first_lock(request_type, step.step_no, on_overlap, job_id, lock_name, need)

@@ -28,6 +28,21 @@ begin
     return batchwork_private.run_refusal(owner, process);
 end $$;
 
+-- What an attempt at a batch keeps of its process, so that an edit cannot change it halfway.
+create or replace function batchwork_private.batch_definition(process batchwork.processes) returns jsonb
+language sql stable
+return jsonb_build_object('kind', process.kind, 'body', process.body, 'options', process.options,
+    'items', process.items, 'undo', process.undo, 'transaction_type', process.transaction_type,
+    'transaction_mode', process.transaction_mode);
+
+create or replace function batchwork_private.batch_process(step batchwork_private.steps, today batchwork.processes)
+returns batchwork.processes
+language plpgsql stable as $$
+begin
+    return jsonb_populate_record(today, (
+        select definition from batchwork_private.batches where run_id = step.run_id and step_no = step.step_no));
+end $$;
+
 create or replace function batchwork_private.has_defaults_to_compute(
     step batchwork_private.steps, compiled batchwork_private.compiled
 ) returns boolean

@@ -41,6 +41,11 @@ begin
     if step.step_no > 0 and process.kind = any('{group,call}') and (step.kind = any('{group,call}')) is not true then
         problem := coalesce(problem, format(
             '"%s" became a %s after this run''s steps were fixed: submit the run again', step.path, process.kind));
+    elsif action = 'records' and process.items is null and process.id is not null then
+        problem := coalesce(problem, format('records of "%s" are left to do, but it has no items any more: '
+            'put them back and resume, or submit it anew', step.path));
+    elsif is_outside and batchwork_private.is_chunked(process) then
+        problem := coalesce(problem, 'a chunked body must run in a transaction: take out the option "chunked"');
     end if;
     return (
         case
@@ -164,6 +169,7 @@ declare
     definition record;
     process batchwork.processes;
     compiled batchwork_private.compiled;
+    is_edited boolean := false;
     granted text[];
     excluded text[];
     problem text;
@@ -185,7 +191,8 @@ begin
     loop
         index := index + 1;
         if (batchwork_private.shape_of(step) = shape) is not true then
-            if (step.process_id = process.id) is not true then
+            if (step.process_id = process.id) is not true or is_edited then
+                is_edited := false;
                 select own as process, derived as compiled into definition
                 from batchwork.processes own join batchwork_private.compiled derived on derived.process_id = own.id
                 where own.id = step.process_id;
@@ -200,6 +207,12 @@ begin
                     when process.editors = '{}' and compiled.inherits_from = '{}' and process.body is not null
                         and process.kind <> 'category' and batchwork_private.covers(process.path, granted, excluded)
                     then null else batchwork_private.start_problem(step, process, claim.owner_role) end;
+            end if;
+            if step.last_action = 'list' and batchwork_private.batch_process(step, process) <> process then
+                exit when size > 0;
+                process := batchwork_private.batch_process(step, process);
+                compiled := batchwork_private.compile_definition(process);
+                is_edited := true;
             end if;
             -- The workers of a batch that is under way check its rights themselves.
             plan := batchwork_private.plan_start(step, process, compiled, case

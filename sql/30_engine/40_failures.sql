@@ -1,25 +1,20 @@
 -- One path for errors, timeouts, cancels and lost workers. A step is first marked as `stopping`.
 -- Once no worker has it, resolve_stopped retries it, undoes its records or ends it.
 
--- Whose fault an error is:
+-- Whose fault an error is, by its SQLSTATE. A handler's own exception has none.
 --   passing  nobody's: a conflict between transactions, which another try can get past
---   step     trouble on the server, or a body that is broken whatever the record
---   record   that of the record in hand, if there is one
-create or replace function batchwork_private.judge_error(code text, message text, context text) returns text
+--   step     a lock, or trouble with a server
+--   record   that of the record in hand, if there is one: bad data, or an error that the body raised
+--   unclear  a broken body or a lack of resources, unless other records pass
+create or replace function batchwork_private.judge_error(code text) returns text
 language sql immutable
 return case
     when code in ('40001', '40P01') then 'passing'
-    when code = 'BW007' then 'step'
-    when context ~ '^[^\n]* at (RAISE|EXECUTE|ASSERT)(\n|$)' or context ~ ' at EXECUTE\n.*batchwork_(loop|body)'
-        then 'record'
-    when code ~ '^(08|53|57|58|XX)' or code in ('25001', '2D000') then 'step'
-    -- A statement that was parsed and then met a bad value: a tsquery, say, or a name that it does not hold.
-    when code like '42%' and context ~ '^SQL (statement|expression) ' and (code = '42601'
-        or code in ('42P01', '42602', '42704') and strpos(lower(context), lower(substring(message, '"([^"]+)"'))) = 0)
-        then 'record'
-    -- Outside a transaction, a record's value may stand for a name.
-    when context is null and code in ('42P01', '42602', '42704', '3F000') then 'record'
-    when code like '42%' and message not like '%row-level security%' then 'step'
+    when code in ('55P03', '53100', '53300', '2D000', 'BW007') or left(code, 2) in ('08', '58') or code like '57P%'
+        then 'step'
+    when code = '2200H' or left(code, 2) in (
+        '0A', '10', '24', '25', '26', '28', '2B', '2F', '34', '38', '39', '3B', '3D', '3F', '42', '53', '54', '55',
+        '57', 'BW', 'F0', 'HV', 'XX') then 'unclear'
     else 'record'
 end;
 
@@ -92,7 +87,7 @@ begin
             return (step.run_id, step.step_no, 'lock'::text, parent.lock_retry_wait);
         end if;
     -- A deadlock is left to the settings above, since each one costs the server a second.
-    elsif batchwork_private.judge_error(failure.sqlstate, failure.message, failure.context) = 'passing'
+    elsif batchwork_private.judge_error(failure.sqlstate) = 'passing'
         and step.conflicts < most_conflicts and batchwork_private.is_repeatable(step)
     then
         return (step.run_id, step.step_no, 'conflict'::text, random() * step.conflicts ^ 2 * interval '1 ms');

@@ -29,17 +29,22 @@ create or replace function batchwork_private.entered(field integer) returns text
 language sql stable parallel safe
 return nullif(split_part(current_setting('batchwork.step', true), ',', field), '');
 
--- Sets the session up for a step, until the next reset. `settings` are names and values in turn.
-create or replace function batchwork_private.enter_step(entry text, settings text[]) returns boolean
+-- `settings` are names and values in turn.
+create or replace function batchwork_private.apply_settings(settings text[]) returns boolean
 language plpgsql as $$
 declare
-    ignored text := pg_catalog.set_config('batchwork.step', entry, false);
+    ignored text;
 begin
     for name in 1 .. pg_catalog.cardinality(settings) by 2 loop
         ignored := pg_catalog.set_config(settings[name], settings[name + 1], false);
     end loop;
     return true;
 end $$;
+
+-- Sets the session up for a step, until the next reset.
+create or replace function batchwork_private.enter_step(entry text, settings text[]) returns boolean
+language sql
+return batchwork_private.apply_settings(array['batchwork.step', entry] || settings);
 
 -- Enters the first step of a segment, and leaves the segment's bounds where its program reads them.
 create or replace function batchwork_private.enter_segment(
@@ -54,11 +59,15 @@ declare
 begin
 end $$;
 
+-- The first of these makes the server end a backend whose worker has died, even in mid-statement.
+create or replace function batchwork_private.worker_settings() returns text[]
+language sql immutable
+return array['client_connection_check_interval', '500', 'client_min_messages', 'notice',
+    'idle_in_transaction_session_timeout', '0', 'idle_session_timeout', '0'];
+
 -- Leaves nothing of one job for the next: DISCARD ALL, less the cached plans.
 create or replace function batchwork_private.reset_session() returns boolean
 language plpgsql as $$
-declare
-    ignored text;
 begin
     reset all;
     set session authorization default;
@@ -68,13 +77,8 @@ begin
     discard temp;
     discard sequences;
     deallocate all;
-    -- The first of these makes the server end a backend whose worker has died, even in mid-statement.
-    ignored := pg_catalog.set_config('client_connection_check_interval', '500', false)
-        || pg_catalog.set_config('client_min_messages', 'notice', false)
-        || pg_catalog.set_config('idle_in_transaction_session_timeout', '0', false)
-        || pg_catalog.set_config('idle_session_timeout', '0', false)
-        || pg_catalog.pg_advisory_unlock_all()::text;
-    return true;
+    return batchwork_private.apply_settings(batchwork_private.worker_settings())
+        and pg_catalog.pg_advisory_unlock_all()::text = '';
 end $$;
 
 -- In place of a COMMIT: checks deferred constraints now, and leaves each as a new transaction finds it.
@@ -128,9 +132,14 @@ begin
         from batchwork_private.start_problem(step, process, batchwork_private.role_oid(session_user)) problem
         where problem is not null;
     end if;
-    if step.action = 'undo' and step.kind = 'sql' then
-        task.source := process.undo;
-        task.code := (batchwork_private.compile_body(process.undo, guard_commits => false)).code;
+    if step.action in ('records', 'undo') then
+        task.process := batchwork_private.batch_process(step, process);
+        task.source := case step.action when 'undo' then (task.process).undo else (task.process).body end;
+        task.code := case when step.kind <> 'sql' then null
+            when task.source = process.body and (task.process).options = process.options and process.items is not null
+                and process.kind = 'sql' then compiled.code
+            else (batchwork_private.compile_body(task.source, false, batchwork_private.is_chunked(task.process))).code
+        end;
     end if;
     if step.outside_transaction then
         task.code := null;
@@ -155,4 +164,5 @@ return batchwork_private.entered(4)::timestamptz;
 comment on function batchwork.due_at is 'Inside a body, at any depth: when its run was due. Else null.';
 
 call batchwork_private.expose(
-    'claimed_steps', 'entered', 'enter_step', 'enter_segment', 'reset_session', 'check_deferred', 'current_task');
+    'claimed_steps', 'entered', 'enter_step', 'enter_segment', 'apply_settings', 'worker_settings',
+    'reset_session', 'check_deferred', 'current_task');

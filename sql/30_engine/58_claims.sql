@@ -38,8 +38,9 @@ begin
     segments := started.segments;
     inputs := started.inputs;
     if claim.action in ('records', 'undo') then
-        select rules.reject_limit, rules.spreads, rules.keeps_finished
-        into claim.reject_limit, claim.spreads, claim.keeps_finished
+        update batchwork_private.batches set definition = batchwork_private.batch_definition(segments[1].process)
+        where run_id = claim.run_ids[1] and step_no = claim.step_nos[1] and definition is null;
+        select rules.spreads, rules.keeps_finished into claim.spreads, claim.keeps_finished
         from batchwork_private.batch_rules(batchwork_private.step_at(claim.run_ids[1], claim.step_nos[1])) rules;
     end if;
     claim.only_index := case when claim.size = 1 then 1 end;

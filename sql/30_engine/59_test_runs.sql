@@ -9,7 +9,7 @@ create or replace function batchwork_private.advance_test_claim(
 language plpgsql as $$
 declare
     step batchwork_private.steps := batchwork_private.lock_step(claim.run_ids[1], claim.step_nos[1]);
-    rejection jsonb;
+    failure jsonb;
 begin
     if step.claim_id is distinct from claim.id or step.stopping is not null then
         perform batchwork_private.refuse_stale_attempt();
@@ -18,12 +18,12 @@ begin
     if details ? 'items_total' then
         insert into batchwork_private.batches (run_id, step_no, total, done)
         values (step.run_id, step.step_no, (details ->> 'items_total')::bigint, (details ->> 'items_done')::bigint);
-        rejection := batchwork_private.describe_rejects(step) -> 'message';
-        details := details || jsonb_strip_nulls(
-            jsonb_build_object(case when details -> 'stopped' = 'true' then 'error' else 'warning' end, rejection));
-    end if;
-    if details ?& '{error,message}' then
-        details := details || jsonb_build_object('error', (details ->> 'message') || '; ' || (details ->> 'error'));
+        failure := case when not failed then batchwork_private.batch_failure(step) end;
+        if failed or failure ? 'is_unproven' then
+            perform batchwork_private.resolve_suspects(step, false);
+        end if;
+        details := details || jsonb_strip_nulls(jsonb_build_object('error', failure -> 'message',
+            'sqlstate', failure -> 'sqlstate', 'warning', batchwork_private.describe_rejects(step) -> 'message'));
     end if;
     insert into batchwork_private.results (claim_id, index, row_count, outcome, details, notes)
     values (claim.id, 1, rows, case when failed then 'failed' else 'succeeded' end, details - 'rejects', notes);

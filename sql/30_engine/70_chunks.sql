@@ -21,8 +21,9 @@ begin
     from generate_series(1, cardinality(given), chunk_size) first;
 end $$;
 
-create or replace function batchwork_private.requeue_rejects(of_run bigint, number integer, to_run bigint)
-returns void
+create or replace function batchwork_private.requeue_rejects(
+    of_run bigint, number integer, to_run bigint, only_suspects boolean default false
+) returns void
 language sql as $$
     insert into batchwork_private.chunks (run_id, step_no, position, size, records)
     select to_run, number, min(position), count(*), array_agg(record order by position)
@@ -30,6 +31,7 @@ language sql as $$
         select position, record, position - row_number() over (order by position) as stretch
         from batchwork_private.rejects
         where run_id = of_run and step_no = number and record is not null
+            and (suspected_at is not null or not only_suspects)
     ) rejected
     group by stretch, position / (
         select chunk_size from batchwork_private.batches where run_id = of_run and step_no = number)
@@ -42,7 +44,40 @@ begin
     if step.kind = 'check' or step.action = 'records' then
         perform batchwork_private.requeue_rejects(step.run_id, step.step_no, step.run_id);
         delete from batchwork_private.rejects where run_id = step.run_id and step_no = step.step_no;
+        update batchwork_private.batches set definition = null where run_id = step.run_id and step_no = step.step_no;
     end if;
+end $$;
+
+-- A handler has ended its worker in a call for these records. Cuts their chunk so that the next try tells
+-- more, and counts the crashes of a record that is alone.
+create or replace function batchwork_private.isolate_crash(step batchwork_private.steps, called int8range, reason text)
+returns boolean
+language plpgsql as $$
+declare
+    chunk batchwork_private.chunks;
+    from_no integer;
+    to_no integer;
+begin
+    delete from batchwork_private.chunks
+    where (run_id, step_no, finished, position) = (
+        select run_id, step_no, finished, position from batchwork_private.chunks
+        where run_id = step.run_id and step_no = step.step_no and finished = (step.action = 'undo')
+            and position <= lower(called)
+        order by position desc limit 1) and upper(called) <= position + size
+    returning * into chunk;
+    if not found then
+        return false;
+    end if;
+    from_no := lower(called) - chunk.position + 1;
+    to_no := upper(called) - chunk.position;
+    perform batchwork_private.store_chunks(step.run_id, step.step_no, chunk.finished,
+        chunk.position + part.first - 1, chunk.records[part.first : part.last], part.size)
+    from (values (1, from_no - 1, chunk.size), (from_no, to_no, greatest(1, (to_no - from_no + 1) / 32)),
+        (to_no + 1, chunk.size, chunk.size)) part (first, last, size);
+    update batchwork_private.chunks set crashes = chunk.crashes + 1, crash = reason
+    where run_id = step.run_id and step_no = step.step_no and finished = chunk.finished and position = lower(called)
+        and from_no = to_no;
+    return true;
 end $$;
 
 -- Gives a resumed run the records that the old one left or rejected.
@@ -64,8 +99,8 @@ end $$;
 create or replace function batchwork_private.add_rejects(of_run bigint, number integer, rejected jsonb)
 returns void
 language sql as $$
-    insert into batchwork_private.rejects (run_id, step_no, position, item, sqlstate, message)
-    select of_run, number, position, item, left(sqlstate, 5), left(message, 10000)
+    insert into batchwork_private.rejects (run_id, step_no, position, item, sqlstate, message, suspected_at)
+    select of_run, number, position, item, left(sqlstate, 5), left(message, 10000), suspected_at
     from jsonb_populate_recordset(null::batchwork_private.rejects, rejected)
 $$;
 

@@ -1,6 +1,10 @@
 -- A batch is one step that several workers can have at once, each under a claim of its own. The step
 -- stays ready while it has room for another.
 
+create or replace function batchwork_private.most_test_rejects() returns integer
+language sql immutable
+return 100000;
+
 -- How a process wants its records handled.
 --   atomic  one transaction for all of them       reject_limit  null for no limit
 create or replace function batchwork_private.batch_rules(
@@ -10,23 +14,27 @@ create or replace function batchwork_private.batch_rules(
 )
 language plpgsql stable as $$
 declare
-    process batchwork.processes := (select p from batchwork.processes p where id = step.process_id);
+    process batchwork.processes :=
+        batchwork_private.batch_process(step, (select p from batchwork.processes p where id = step.process_id));
+    is_test boolean := step.request_type = 'test';
+    batch batchwork_private.batches;
 begin
-    keeps_finished := process.transaction_mode = 'rollback' and process.undo is not null
+    select * into batch from batchwork_private.batches where run_id = step.run_id and step_no = step.step_no;
+    keeps_finished := process.transaction_mode = 'rollback' and process.undo is not null and not is_test
         and (process.transaction_type = 'async' or step.outside_transaction);
     atomic := process.transaction_mode = 'rollback' and not keeps_finished and step.action <> 'undo';
     -- A body that commits by itself cannot keep its chunk locked against other workers.
-    spreads := process.transaction_type = 'async' and not atomic and not step.outside_transaction;
+    spreads := process.transaction_type = 'async' and not atomic and not step.outside_transaction and not is_test;
     reject_limit := case
         when step.action = 'undo' then null
-        when process.transaction_mode = 'continue' then process.max_rejects
+        when process.transaction_mode = 'continue'
+            then least(process.max_rejects, case when is_test then batchwork_private.most_test_rejects() end)
         else 0
     end;
-    select least(chunk_size, case when step.outside_transaction then 1
-        when process.transaction_type = 'async' then process.pool end)
-    into most_records
-    from batchwork_private.batches where run_id = step.run_id and step_no = step.step_no;
-    most_workers := case when spreads then coalesce(process.pool / most_records, 10000) else 1 end;
+    most_records := least(1000, batch.chunk_size, case when step.outside_transaction then 1
+        when process.transaction_type = 'async' then process.pool end);
+    most_workers := case when not spreads or batch.narrowed_until > batchwork_private.clock() then 1
+        else coalesce(process.pool / most_records, 10000) end;
 end $$;
 
 create or replace function batchwork_private.count_batch_workers(step batchwork_private.steps) returns integer
@@ -63,7 +71,59 @@ language sql stable as $$
     order by position limit 1
 $$;
 
--- Null unless every record has been dealt with.
+-- Why its rejects make a batch fail, as the notes of an attempt, or null. `is_unproven` says that no record has
+-- passed, so its suspects are not to blame.
+create or replace function batchwork_private.batch_failure(step batchwork_private.steps) returns jsonb
+language plpgsql stable as $$
+declare
+    fewest_for_all constant integer := 10;
+    reject_limit integer := (batchwork_private.batch_rules(step)).reject_limit;
+    is_past_limit boolean := batchwork_private.is_past_reject_limit(step.run_id, step.step_no, reject_limit);
+    counts record;
+    failure jsonb;
+begin
+    -- Counting the rejects of a batch that is under way would take longer and longer.
+    if not is_past_limit and exists (
+        select from batchwork_private.chunks where run_id = step.run_id and step_no = step.step_no and not finished
+    ) then
+        return null;
+    end if;
+    counts := batchwork_private.count_items(step.run_id, step.step_no, step.step_no);
+    select jsonb_build_object('is_unproven', true, 'sqlstate', sqlstate,
+        'message', format('%s (at record %s)', message, position))
+    into failure from batchwork_private.rejects
+    where run_id = step.run_id and step_no = step.step_no and suspected_at is not null and counts.done = 0
+    order by position limit 1;
+    if found or not is_past_limit
+        and (counts.failed = counts.total and counts.total >= fewest_for_all and step.request_type <> 'resume') is not true
+    then
+        return failure;
+    end if;
+    failure := batchwork_private.describe_rejects(step);
+    return failure || jsonb_build_object('message', case
+        when not is_past_limit then 'no record passed: '
+        when reject_limit = 0 then ''
+        when step.request_type = 'test' and reject_limit = batchwork_private.most_test_rejects()
+            then format('a test stops past %s rejects: ', reject_limit)
+        else format('past max_rejects (%s): ', reject_limit) end || (failure ->> 'message'));
+end $$;
+
+-- A batch has stopped. Its suspects are rejects if they were the reason, and otherwise still to do.
+create or replace function batchwork_private.resolve_suspects(step batchwork_private.steps, are_to_blame boolean)
+returns void
+language plpgsql as $$
+begin
+    if are_to_blame then
+        update batchwork_private.rejects set suspected_at = null
+        where run_id = step.run_id and step_no = step.step_no and suspected_at is not null;
+    else
+        perform batchwork_private.requeue_rejects(step.run_id, step.step_no, step.run_id, only_suspects => true);
+        delete from batchwork_private.rejects
+        where run_id = step.run_id and step_no = step.step_no and suspected_at is not null;
+    end if;
+end $$;
+
+-- Null unless every record has been dealt with, and well enough.
 create or replace function batchwork_private.batch_ending(step batchwork_private.steps)
 returns batchwork_private.ending
 language plpgsql stable as $$
@@ -73,9 +133,7 @@ begin
     if exists (
         select from batchwork_private.chunks
         where run_id = step.run_id and step_no = step.step_no and not finished
-    ) or batchwork_private.is_past_reject_limit(
-        step.run_id, step.step_no, (batchwork_private.batch_rules(step)).reject_limit
-    ) then
+    ) or batchwork_private.batch_failure(step) is not null then
         return null;
     end if;
     warning := coalesce(batchwork_private.describe_rejects(step) ->> 'message', (
@@ -128,15 +186,10 @@ create or replace function batchwork_private.continue_batch(of_run bigint, numbe
 language plpgsql as $$
 declare
     step batchwork_private.steps := batchwork_private.step_at(of_run, number);
-    reject_limit integer := (batchwork_private.batch_rules(step)).reject_limit;
-    failure jsonb;
+    failure jsonb := case when step.stopping is null then batchwork_private.batch_failure(step) end;
 begin
-    if step.stopping is null and batchwork_private.is_past_reject_limit(of_run, number, reject_limit) then
-        failure := batchwork_private.describe_rejects(step);
-        if reject_limit > 0 then
-            failure := failure || jsonb_build_object(
-                'message', format('past max_rejects (%s): %s', reject_limit, failure ->> 'message'));
-        end if;
+    if failure is not null then
+        perform batchwork_private.resolve_suspects(step, not failure ? 'is_unproven');
         perform batchwork_private.mark_failed(array[(of_run, number, failure)::batchwork_private.step_notes]);
         step.stopping := 'failed';
     end if;
@@ -147,6 +200,7 @@ begin
         perform batchwork_private.end_steps(array[batchwork_private.batch_ending(step)]);
         return;
     end if;
+    perform batchwork_private.resolve_suspects(step, step.action = 'undo');
     update batchwork_private.steps
     set message = message || (
         select case when count(*) > 0 then format('; undo failed for %s of the finished records', count(*))
@@ -164,6 +218,8 @@ declare
     step batchwork_private.steps := batchwork_private.step_at(claim.run_ids[1], claim.step_nos[1]);
     is_current boolean := step.action is not distinct from claim.action;
     report batchwork_private.results;
+    worker batchwork_private.workers;
+    is_narrower boolean;
 begin
     update batchwork_private.batches
     set done = done + claim.items_done, uncommitted = 0, warning = coalesce(warning, claim.warning)
@@ -185,25 +241,43 @@ begin
     where run_id = step.run_id and step_no = step.step_no and losses > 0 and claim.items_done <> 0;
     step := batchwork_private.step_at(step.run_id, step.step_no);
     -- Workers that are lost together count as one loss: the first moves the attempt on.
-    perform batchwork_private.lose_attempt(step, lost_because, revoked <> 'shutdown')
-    from batchwork_private.workers
-    where id = claim.worker_id and claim.recovered and claim.attempt = step.attempts
-        and (step.stopping is null or step.action = 'undo');
+    select * into worker from batchwork_private.workers where id = claim.worker_id and claim.recovered;
+    if found and (step.stopping is null or step.action = 'undo') then
+        -- Narrowing down the record that ends its worker is progress.
+        is_narrower := worker.revoked = 'lost' and worker.crashed_in is not null
+            and batchwork_private.isolate_crash(step, worker.crashed_in, worker.lost_because);
+        perform batchwork_private.lose_attempt(step, worker.lost_because, worker.revoked <> 'shutdown' and not is_narrower)
+        where claim.attempt = step.attempts;
+    end if;
     perform batchwork_private.continue_batch(step.run_id, step.step_no);
 end $$;
 
--- Asked every few tenths of a second: whether a worker should go on, or make way for other work.
-create or replace function batchwork_private.stays_in_batch(
-    claim batchwork_private.claims, worker batchwork_private.workers
-) returns boolean
+-- Asked every few tenths of a second: whether a worker should `leave` to make way for other work, or go on,
+-- `alone` or `shared`. After a collision the batch has one worker for a while, which doubles each time.
+create or replace function batchwork_private.role_in_batch(
+    claim batchwork_private.claims, worker batchwork_private.workers, has_collided boolean
+) returns text
 language plpgsql as $$
 declare
     step batchwork_private.steps := batchwork_private.lock_step(claim.run_ids[1], claim.step_nos[1]);
+    is_alone boolean;
 begin
     if step.action is distinct from claim.action or step.stopping is not null and step.action <> 'undo' then
-        return false;
+        return 'leave';
     end if;
+    update batchwork_private.batches
+    set narrowed_until = batchwork_private.clock() + interval '500 ms' * 2 ^ least(narrowings, 6),
+        narrowings = narrowings + 1
+    where run_id = step.run_id and step_no = step.step_no and has_collided
+        and (narrowed_until > batchwork_private.clock()) is not true;
     perform batchwork_private.continue_batch(step.run_id, step.step_no);
+    is_alone := (batchwork_private.batch_rules(step)).most_workers = 1;
+    if is_alone and claim.id > (
+        select min(id) from batchwork_private.claims
+        where action in ('records', 'undo') and run_ids[1] = step.run_id and step_nos[1] = step.step_no and not revoked
+    ) then
+        return 'leave';
+    end if;
     if claim.spreads and not (select paused from batchwork.settings) and exists (
         select from batchwork_private.queue_heads head, lateral (
             select * from batchwork_private.steps
@@ -220,7 +294,9 @@ begin
     ) then
         perform batchwork_private.enqueue_steps(
             array[(step.run_id, step.step_no)::batchwork_private.step_id], to_back => true);
-        return false;
+        return 'leave';
     end if;
-    return true;
+    return case when is_alone then 'alone' else 'shared' end;
 end $$;
+
+call batchwork_private.expose('most_test_rejects');

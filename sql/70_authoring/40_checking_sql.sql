@@ -77,7 +77,7 @@ begin
 end $$;
 
 -- `context` has what the statement can see:
---   params, types  as for run_code      items  the query behind `item`
+--   params, types  as for run_code      items  the query behind `item`, or `items` if `chunked`
 --   open           whether it may be given parameters that nobody declares
 --   made           as from names_made_by      variables  those of the block that it was cut from
 create or replace function batchwork_private.plan_problem(statement text, context jsonb) returns text
@@ -85,7 +85,11 @@ language plpgsql as $$
 declare
     known jsonb := (context -> 'params') || (context -> 'types');
     piece batchwork_private.statement :=
-        batchwork_private.replace_select_into(batchwork_private.split_statements(statement));
+        batchwork_private.replace_select_into(batchwork_private.split_statements(case
+            when context -> 'chunked' = 'true' and context ->> 'items' is not null
+            then pg_catalog.regexp_replace(statement, '\munnest\s*\(\s*items\s*\)(?!\s*with\M)',
+                '(' || pg_catalog.replace(context ->> 'items', '\', '\\') || ')', 'gi')
+            else statement end));
     queries text[] := array[piece.statement, context ->> 'items'];
     code text;
     guessed boolean := false;
@@ -104,7 +108,8 @@ begin
             perform batchwork_private.check_utility(piece.statement);
         end if;
     end if;
-    if queries[1] is null then
+    -- The array's type exists only during a run, so only its use as a table can be checked.
+    if queries[1] is null or context -> 'chunked' = 'true' and piece.words ~ '[(,] items [),[]' then
         return null;
     end if;
     for name in
@@ -118,7 +123,7 @@ begin
         guessed := true;
     end loop;
     code := (batchwork_private.compile_statement(batchwork_private.split_statements('explain ' || queries[1]))).code;
-    if queries[2] is not null then
+    if queries[2] is not null and context -> 'chunked' is distinct from 'true' then
         code := pg_catalog.format(
             'for batchwork_item in %s loop end loop; declare item record := batchwork_item; begin %s end;',
             batchwork_private.compile_rows(

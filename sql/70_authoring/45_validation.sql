@@ -146,7 +146,7 @@ exception when others then
     return case when not made ?| batchwork_private.words_in(pg_catalog.split_part(target, '.', -1)) then sqlerrm end;
 end $$;
 
--- With null `given`, the parameters are not known yet.
+-- With null `given` nothing is about to run: the parameters are not known yet, and harmless faults count too.
 create or replace function batchwork_private.find_problems(top text, given jsonb, given_types jsonb)
 returns table (path text, problem text)
 language plpgsql as $$
@@ -173,7 +173,11 @@ begin
             from batchwork.process_parameters own
             where own.path = (node.process).path and required and default_sql is null and given is not null
                 and coalesce(node.params -> name, 'null') = 'null');
+        if given is null then
+            found_here := found_here || batchwork_private.unused_settings(node.process);
+        end if;
         context := pg_catalog.jsonb_build_object('params', node.params, 'types', node.types, 'made', node.made,
+            'chunked', batchwork_private.is_chunked(node.process),
             'open', given is null
                 and not exists (select from batchwork.process_parameters own where own.path = node.path));
         items := null;

@@ -27,9 +27,8 @@ begin
     elsif kind <> 'sql' or segment.outside_transaction then
         return format(task_call, 'only_validate');
     end if;
-    return case when (segment.process).items is null then (segment.compiled).code
-            else format(task_call, 'test_records') end
-        || ' call batchwork_private.check_deferred();';
+    return case when (segment.process).items is not null then format(task_call, 'list_records')
+        else (segment.compiled).code || ' call batchwork_private.check_deferred();' end;
 end $$;
 
 -- A DO block for the step that the session has entered. The worker commits it, with record_outcome.
@@ -111,17 +110,33 @@ begin
     return settings;
 end $$;
 
-create or replace function batchwork_private.describe_batch(segment batchwork_private.segment) returns json
-language sql stable as $$
-    select json_build_object('columns', columns, 'atomic', rules.atomic, 'most_records', least(
-        rules.most_records,
+-- A test run lists its records with the segment's program, and so has no `columns` yet.
+create or replace function batchwork_private.describe_batch(
+    segment batchwork_private.segment, claim batchwork_private.claims
+) returns json
+language plpgsql stable as $$
+declare
+    step batchwork_private.steps := batchwork_private.step_at(segment.run_id, segment.step_no);
+    rules record := batchwork_private.batch_rules(step);
+    state batchwork_private.batch_state := jsonb_populate_record(null::batchwork_private.batch_state, '{
+        "after": 0, "done": 0, "processed": 0, "rejected": [], "conflicts": 0, "restarts": 0, "locks_counted_for": 0,
+        "runs_singly": false, "checks_spans": false, "makes_way": false, "move": "next"}');
+begin
+    state.claim := claim.id;
+    state.is_atomic := rules.atomic;
+    state.is_chunked := batchwork_private.is_chunked(segment.process);
+    state.is_shared := rules.most_workers > 1;
+    state.reject_limit := rules.reject_limit;
+    state.timeout_at := case when claim.is_test and step.step_no > 0
+        then clock_timestamp() + (segment.process).timeout end;
+    state.most_records := least(rules.most_records,
         -- A body that catches errors takes a subtransaction of its own for each record.
-        case when not rules.atomic and concat((segment.process).body, (segment.process).undo) ~* '\mexception\s+when\M'
-            then 20 end))
-    from batchwork_private.batches,
-        batchwork_private.batch_rules(batchwork_private.step_at(segment.run_id, segment.step_no)) rules
-    where run_id = segment.run_id and step_no = segment.step_no
-$$;
+        case when not rules.atomic and not state.is_chunked
+            and concat((segment.process).body, (segment.process).undo) ~* '\mexception\s+when\M' then 20 end);
+    state.most := state.most_records;
+    return json_build_object('state', state::text, 'is_atomic', rules.atomic, 'columns', (
+        select columns from batchwork_private.batches where run_id = step.run_id and step_no = step.step_no));
+end $$;
 
 -- `executor` says what runs the steps:
 --   program   `program`, a DO block            handler  the handler `name`
@@ -199,7 +214,10 @@ begin
                     then batchwork_private.step_program(current.program, current.param_columns)
                 else batchwork_private.loop_program(current.program, current.param_columns)
             end,
-            'batch', case when first.action in ('records', 'undo') then batchwork_private.describe_batch(first) end));
+            'batch', case when first.action in ('records', 'undo') or claim.is_test and first.action = 'execute'
+                    and (first.process).kind = 'sql' and (first.process).items is not null
+                    and not first.outside_transaction
+                then batchwork_private.describe_batch(first, claim) end));
         first := segments[number];
         current := next;
     end loop;

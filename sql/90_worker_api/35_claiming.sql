@@ -142,11 +142,12 @@ begin
     perform batchwork_private.record_progress(held, done, total, uncommitted);
 end $$;
 
-create or replace function batchwork_private.keep_batch(of_worker integer, claim bigint) returns boolean
+create or replace function batchwork_private.keep_batch(of_worker integer, claim bigint, has_collided boolean)
+returns text
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    return batchwork_private.stays_in_batch(
-        batchwork_private.own_claim(of_worker, claim), batchwork_private.own_worker(of_worker));
+    return batchwork_private.role_in_batch(
+        batchwork_private.own_claim(of_worker, claim), batchwork_private.own_worker(of_worker), has_collided);
 end $$;
 
 -- Records what became of a test run's step, and returns the segment of the next, or null at the end.

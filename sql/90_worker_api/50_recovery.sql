@@ -17,9 +17,9 @@ begin
         where runner_id = of_runner and worker_no = coalesce(number, worker_no) and gone_at is null);
 end $$;
 
--- False if the runner must report it again.
+-- False if the runner must report it again. `first` and `count` are the records that its handler was called for.
 create or replace function batchwork_private.report_exit(
-    who batchwork_private.caller, of_runner integer, number integer, reason text
+    who batchwork_private.caller, of_runner integer, number integer, reason text, first bigint, count integer
 ) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -28,6 +28,8 @@ begin
     perform batchwork_private.log_event('warning', runner.name, reason) from batchwork_private.workers
     where runner_id = of_runner and worker_no = number and revoked is null
         and id in (select worker_id from batchwork_private.claims);
+    update batchwork_private.workers set crashed_in = int8range(first, first + count)
+    where runner_id = of_runner and worker_no = number and count > 0;
     return batchwork_private.mark_gone(of_runner, number, 'lost', reason);
 end $$;
 

@@ -77,20 +77,30 @@ def delayed(side):
     return run
 
 
-def memory_after(count):
-    def run(bench):
-        w.bill_run(bench, count, report=(report := {}))
-        return report["memory_mb"]
+def memory_after(batches, count):
+    return partial(w.memory_after, batches=batches, count=count)
 
-    return run
+
+def payments(rows, count, spread):
+    return partial(w.shared_rows, rows=rows, count=count, spread=spread)
 
 
 RIVALS = [
-    Row("Bill run, SQL body, 500,000 records", bills(500_000), loop(500_000)),
+    Row(
+        "Bill run, chunked SQL body, 500,000 records",
+        bills(500_000, body=w.BILL_CHUNK, options={"chunked": True}),
+        loop(500_000),
+    ),
+    Row("Bill run, a SQL body for each of 500,000 records", bills(500_000), loop(500_000)),
+    Row(
+        "The same through a function",
+        bills(500_000, body="perform bill(item.id)"),
+        loop(500_000, body="perform bill(item.id)"),
+    ),
     Row(
         "The same with 1% bad records",
-        bills(500_000, bad_every=100, transaction_mode="continue"),
-        loop(500_000),
+        bills(500_000, bad_every=100),
+        loop(500_000, bad_every=100),
     ),
     Row(
         "Bill run, 5 runners, pool 50", bills(50_000, runners=5, workers=1, pool=50), queues("bill")
@@ -152,11 +162,26 @@ SHAPES = [
     Row("10 records, warm runner", partial(w.small_batch, count=10), {}, " ms"),
     Row("5,000,000 records", bills(5_000_000), loop(5_000_000), rounds=1),
     Row(
-        "Runner's memory after 5,000,000 records",
-        memory_after(5_000_000),
-        {"after 50,000": memory_after(50_000)},
+        "Memory with the backends', after 5,000,000 records",
+        memory_after(1, 5_000_000),
+        {"after 50,000": memory_after(1, 50_000)},
         " MB",
         rounds=1,
+    ),
+    Row(
+        "Memory with the backends', after 5,000 small batches",
+        memory_after(5010, 10),
+        {"after 60": memory_after(60, 10)},
+        " MB",
+        rounds=1,
+    ),
+    *(
+        Row(
+            f"{count:,} async records on {rows:,} shared rows, 4 workers",
+            payments(rows, count, "async"),
+            {"sync": payments(rows, count, "sync")},
+        )
+        for rows, count in ((7, 3000), (1000, 20_000), (100_000, 100_000))
     ),
     Row("Wide records, 2 kB", bills(100_000, **WIDE), loop(100_000, **WIDE)),
     Row(

@@ -8,6 +8,7 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 import psycopg
 from psycopg.conninfo import make_conninfo
 
@@ -19,11 +20,16 @@ from support.server import DEBIAN_BIN, throwaway_server
 
 INSTALLER = "bench"
 BILL = "insert into bills select id, balance * 0.015 from accounts where id = item.id"
+BILL_CHUNK = (
+    "insert into bills select id, balance * 0.015 from unnest(items) item join accounts using (id)"
+)
 BILL_JOB = BILL.replace("item.id", "param.i + 1")
 ACCOUNTS = """
     create table accounts (id bigint primary key, balance numeric);
     create table bills (account_id bigint primary key, amount numeric);
     insert into accounts select i, 100 + i % 1000 from generate_series(1, {count}) i;
+    create function bill(account bigint) returns void language plpgsql as
+        'begin insert into bills select id, balance * 0.015 from accounts where id = account; end';
     grant all on accounts, bills to public;
     analyze accounts
 """
@@ -83,8 +89,10 @@ def memory_mb(runner):
     return sum(process.memory_full_info().pss for process in runner.family()) / 2**20
 
 
-def make_accounts(db, count):
+def make_accounts(db, count, bad_every=None):
     db.execute(ACCOUNTS.format(count=count))
+    if bad_every:
+        db.execute(f"alter table bills add check (account_id % {bad_every} <> 0)")
     db.superuser().execute("checkpoint")
 
 
@@ -93,30 +101,29 @@ def define_job(db, path, parameter="i", **columns):
     db.insert("process_parameters", path=path, name=parameter, type="bigint", required=True)
 
 
-def bare_loop(bench, count, body=BILL, items="select id from accounts"):
+def bare_loop(bench, count, body=BILL, items="select id from accounts", bad_every=None):
     """Records a second in one session with no scheduler: the yardstick."""
     with bench.database("template1") as db:
-        make_accounts(db, count)
+        make_accounts(db, count, bad_every)
+        if bad_every:
+            body = f"begin {body}; exception when check_violation then null; end"
         began = time.perf_counter()
         db.execute(
             f"do $$ declare item record; begin for item in {items} loop {body}; end loop; end $$"
         )
         seconds = time.perf_counter() - began
-        assert db.value("select count(*) from bills") == count
+        assert db.value("select count(*) from bills") == count - count // (bad_every or 2 * count)
         return count / seconds
 
 
-def bill_run(
-    bench, count, *, runners=1, workers=2, bad_every=None, via=None, report=None, **columns
-):
+def bill_run(bench, count, *, runners=1, workers=2, bad_every=None, via=None, **columns):
     """Records a second, from submit to finished."""
     with bench.database() as db:
-        make_accounts(db, count)
-        if bad_every:
-            db.execute(f"alter table bills add check (account_id % {bad_every} <> 0)")
-        defaults = {"body": BILL, "items": "select id from accounts", "transaction_type": "async"}
+        make_accounts(db, count, bad_every)
+        defaults = {"body": BILL, "items": "select id from accounts"}
+        defaults |= {"transaction_type": "async", "transaction_mode": "continue"}
         db.define("bill_run", **defaults | columns)
-        started = start_runners(db, runners, workers, via and via(db.url))
+        start_runners(db, runners, workers, via and via(db.url))
         began = time.perf_counter()
         run_id = db.submit("bill_run")
         seconds = wait_until_idle(db, began)
@@ -124,9 +131,40 @@ def bill_run(
         run = db.run(run_id)
         assert (run.items_done, run.items_failed) == (count - bad, bad), run
         assert db.value("select count(*) from bills") == count - bad
-        if report is not None:
-            report["memory_mb"] = memory_mb(started[0])
         return count / seconds
+
+
+def shared_rows(bench, rows, count, spread):
+    """Records a second, on four workers, where each adds to one of `rows` accounts at random."""
+    with bench.database() as db:
+        make_accounts(db, rows)
+        items = f"select 1 + abs(hashint4(n)) % {rows} as id from generate_series(1, {count}) n"
+        body = "update accounts set balance = balance + 1 where id = item.id"
+        db.define("pay", body, items=items, transaction_type=spread, transaction_mode="continue")
+        db.define(
+            "warm", "select pg_sleep(0.01)", items=items + " limit 100", transaction_type="async"
+        )
+        before = db.value("select sum(balance) from accounts")
+        start_runners(db, workers=4)
+        db.wait_for_end(db.submit("warm"))  # so that every worker has logged in
+        began = time.perf_counter()
+        db.submit("pay")
+        seconds = wait_until_idle(db, began)
+        assert db.value("select sum(balance) from accounts") == before + count
+        return count / seconds
+
+
+def memory_after(bench, batches, count):
+    """Megabytes that a runner of one worker and its backends hold for themselves."""
+    with bench.database() as db:
+        db.define("p", "select item.id", items=f"select generate_series(1, {count}) id")
+        (runner,) = start_runners(db, workers=1)
+        db.execute("select batchwork.submit('p') from generate_series(1, %s)", batches)
+        wait_until_idle(db, 0)
+        assert db.value("select sum(items_done) from batchwork.task_log") == batches * count
+        pids = db.column("select pid from pg_stat_activity where application_name = 'batchwork'")
+        backends = [psutil.Process(pid).memory_info() for pid in pids]
+        return memory_mb(runner) + sum(info.rss - info.shared for info in backends) / 2**20
 
 
 def small_batch(bench, count, runs=20):

@@ -95,11 +95,14 @@ def test_a_chunk_cannot_commit(marked, take_away, isolation):
     runner = ScriptedRunner(marked)
     runner.claim()
     sql_steps.run_alone(runner.attempt())
-    claim, sql = runner.claim(done=1), runner.session.sql
+    claim = runner.claim(done=1)
     runner.begin(isolation=isolation)
-    assert runner.session.value(sql.take_record(claim.id, 0)) == "1"
+    take = f"select (head).first from batchwork_private.take_chunk({claim.id}, 0, null)"
+    assert runner.session.value(take) == "1"
     take_away(marked, runner)
-    complete = f"{sql.complete_chunk(claim.id, 1, 3, [], None)}; commit"
+    complete = (
+        f"select batchwork_private.complete_chunk({claim.id}, 1, 3, '[]', false, null); commit"
+    )
     assert refused(marked, runner, lambda: runner.session.send(complete))
 
 

@@ -71,7 +71,7 @@ def test_applying_undoes_every_difference_and_leaves_jobs_in_their_place(db):
         set next_at = next_at + '7 days', last_due_at = next_at + '6 days'""")
     text, jobs = call(db, "dump", "g", True), db.rows(JOBS)
 
-    change(db, "g", "kind = 'category', parallel = true")
+    change(db, "g", "kind = 'category', retry_wait = '1 hour'")
     change(db, "g/sub", "kind = 'category'")
     change(db, "g/x", "kind = 'sql', body = 'select'")
     change(db, "g/b", "kind = 'call', body = 'g/x', timeout = '1 s', position = 9")

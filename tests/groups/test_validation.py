@@ -80,7 +80,9 @@ def test_every_part_of_a_definition_is_checked(marked):
     db.define("g/off", "selec", enabled=False)
     db.define("g/items", "select item.id", items="select id from missing")
     db.define("g/field", "select item.nope", items=series(2))
-    db.define("g/undo", "select", items=series(2), undo="delete from missing")
+    db.define(
+        "g/undo", "select", items=series(2), undo="delete from missing", transaction_mode="rollback"
+    )
     db.define("g/only_if", "select", only_if="select now()")
     db.define("g/check", "select from missing", kind="check")
     db.define("g/wait", "select 1; select 2", kind="wait")

@@ -27,10 +27,10 @@ where p.pronamespace in ('batchwork'::regnamespace, 'batchwork_private'::regname
 order by 1, 2, 3
 """
 
-# The temporary objects of a batch, of a test run and of loading a dump.
+# The temporary objects of a batch and of loading a dump.
 SESSION_OBJECTS = """
-create function pg_temp.batchwork_loop(text[], bigint, timestamptz) returns bigint return $2;
-create temp table batchwork_records (record text);
+create function pg_temp.batchwork_span(text[], bigint, timestamptz, text) returns integer return 1;
+create type pg_temp.batchwork_item as ();
 select batchwork.begin_load()
 """
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import psycopg
 
-from batchwork.errors import BatchworkError, describe
+from batchwork.errors import BatchworkError, StepFailed, describe
 from batchwork.protocol import Claim, Notes, Segment, WorkerCalls
 from batchwork.session.connection import BEGIN_OWN, Session
 from batchwork.session.pool import Sessions
@@ -25,10 +25,14 @@ def error_notes(error: BaseException, *, with_traceback: bool) -> Notes:
             "hint": diag.message_hint,
             "context": diag.context,
         }
+    elif isinstance(error, StepFailed):
+        return error.notes
     elif isinstance(error, BatchworkError):
         return {"message": str(error)}
     else:
         notes = {"message": "".join(traceback.format_exception_only(error)).strip()}
+        if isinstance(error.__cause__, psycopg.Error):  # as an ORM wraps it
+            notes["sqlstate"] = error.__cause__.sqlstate
     if with_traceback:
         notes["traceback"] = "".join(traceback.format_exception(error))
     return notes

@@ -21,6 +21,8 @@ from batchwork.session.notices import Notices
 
 # A session is opened anew after this long, which frees what its backend has cached.
 LIFETIME_SECONDS = 600
+# And after this many batches: PL/pgSQL never frees a dropped function.
+MOST_BATCHES = 25
 USES_BEFORE_PREPARING = 2
 READ_EVERY_SECONDS = 0.002
 IDLE = pq.TransactionStatus.IDLE
@@ -87,6 +89,7 @@ class Session:
         self.notices = Notices(self.db.pgconn)
         self.sql = OwnerStatements(self.quote)
         self.own_settings: list[str] = []  # names and values that must outlast a reset
+        self.batches = 0
         self._escaping = pq.Escaping(self.db.pgconn)
         self._expires = time.monotonic() + LIFETIME_SECONDS
         self._reset = self.sql.reset_session()
@@ -193,4 +196,5 @@ class Session:
 
     def is_usable(self) -> bool:
         """An idle session has something to read only when the server has ended it."""
-        return not (self.db.closed or self._poller.poll(0) or time.monotonic() > self._expires)
+        is_worn = time.monotonic() > self._expires or self.batches >= MOST_BATCHES
+        return not (self.db.closed or self._poller.poll(0) or is_worn)

@@ -199,7 +199,9 @@ class Supervisor:
         for entry in list(self._unreported):
             worker, cause = entry
             reason = f"worker {worker.number} of runner {self.name} ended: {cause}"
-            if self._split(worker, is_dead=True) and self._calls.report_exit(worker.number, reason):
+            if self._split(worker, is_dead=True) and self._calls.report_exit(
+                worker.number, reason, worker.progress.records
+            ):
                 self._unreported.remove(entry)
                 self._next_recovery = 0
 
@@ -238,6 +240,7 @@ class Supervisor:
         self._senders.kill()
         for worker in list(self._workers):
             self._reap(worker)
+            worker.progress.note_records(0, 0)  # no record is to blame
 
     def _on_signal(self, *_: object) -> None:
         """A second signal cuts the grace short."""

@@ -4,7 +4,7 @@ import contextlib
 import os
 import select
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import psycopg
 from psycopg import errors
@@ -25,12 +25,6 @@ from batchwork.worker.handler_steps import HandlerSteps
 from batchwork.worker.progress import Progress
 from batchwork.worker.signals import Signals
 from batchwork.worker.sql_records import OutsideRecords, SqlRecords
-
-RECORDS: dict[str, Callable[[Attempt, bool], Records]] = {
-    "sql": SqlRecords,
-    "outside": OutsideRecords,
-    "handler": HandlerRecords,
-}
 
 
 class Worker:
@@ -106,7 +100,7 @@ class Worker:
         segment = attempt.work.segment
         try:
             if segment.batch:
-                BatchWorker(attempt, RECORDS[segment.executor], self._signals).run()
+                BatchWorker(self._records_of(attempt), self._signals).run()
             elif segment.executor == "handler":
                 return HandlerSteps(attempt.work, self._progress, self._signals).run(attempt.index)
             elif segment.executor == "program" and segment.first < segment.last:
@@ -131,3 +125,9 @@ class Worker:
             if segment.executor == "handler":
                 self._signals.restore()
         return attempt.index
+
+    def _records_of(self, attempt: Attempt) -> Records:
+        executor = attempt.work.segment.executor
+        if executor == "handler":
+            return HandlerRecords(attempt, self._progress)
+        return (OutsideRecords if executor == "outside" else SqlRecords)(attempt)

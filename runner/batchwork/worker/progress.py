@@ -12,7 +12,7 @@ import time
 
 from batchwork.protocol import Claim
 
-CLAIM, INDEX, LAST_START_NS, IS_BUSY = range(4)
+CLAIM, INDEX, LAST_START_NS, IS_BUSY, FIRST_RECORD, RECORDS = range(6)
 # A supervisor that is not woken still looks often enough for a timeout that leaves this window.
 LONG_WINDOW_SECONDS = 0.75
 MARGIN_NS = 10_000_000
@@ -20,7 +20,7 @@ MARGIN_NS = 10_000_000
 
 class Progress:
     def __init__(self, wakeup_pipe: int) -> None:
-        self._slots = memoryview(mmap.mmap(-1, 4 * 8)).cast("q")
+        self._slots = memoryview(mmap.mmap(-1, 6 * 8)).cast("q")
         self._wakeup_pipe = wakeup_pipe
         self._seen = (0, 0)
 
@@ -41,6 +41,14 @@ class Progress:
     @property
     def milliseconds_left(self) -> int:
         return (self._slots[LAST_START_NS] - time.monotonic_ns()) // 1_000_000
+
+    def note_records(self, first: int, count: int) -> None:
+        """Those that a handler is being called for, in case it ends the process."""
+        self._slots[FIRST_RECORD], self._slots[RECORDS] = first, count
+
+    @property
+    def records(self) -> tuple[int, int]:
+        return self._slots[FIRST_RECORD], self._slots[RECORDS]
 
     def close(self, done: int) -> None:
         self._slots[IS_BUSY] = 0

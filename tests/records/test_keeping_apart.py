@@ -1,0 +1,96 @@
+"""Records share a transaction, and still leave nothing for each other."""
+
+import pytest
+
+from records import forms
+from support.billing import marks, notes, series
+
+PER_RECORD = ["sql", "handler", "test"]
+
+
+def results(db, statement, total, only=forms.FORMS, **columns):
+    for form in only:
+        forms.define(db, form, statement, series(total), **columns)
+    runs = [forms.start(db, form) for form in only]
+    db.drain(*forms.IMPORT, "--workers", 1)
+    return {(db.run(run).result, db.run(run).items_done) for run in runs}
+
+
+@pytest.mark.parametrize("mode", ["continue", "rollback"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "set local app.who = 'override'",
+        "perform set_config('app.who', 'override', false)",
+        "set local timezone = 'Asia/Tokyo'",
+        "reset all",
+        "set local role {role}",
+    ],
+)
+def test_a_setting_ends_with_its_record(marked, change, mode):
+    other = marked.new_role("other")
+    marked.superuser().execute(f"grant {other.role} to {marked.role}")
+    marked.execute("set timezone = 'America/Lima'")
+    statement = f"""
+        assert coalesce(current_setting('app.who', true), '') = '' and current_user = session_user
+            and current_setting('timezone') = 'America/Lima' and batchwork.run_id() > 0;
+        if item.id = 10 then {change.format(role=other.role)}; end if"""
+    assert results(marked, statement, 200, PER_RECORD, transaction_mode=mode) == {("success", 200)}
+
+
+@pytest.mark.parametrize("mode", ["continue", "rollback"])
+@pytest.mark.parametrize("first", [1, 40])
+@pytest.mark.parametrize(
+    "make",
+    [
+        "create temp table w (id int) on commit drop",
+        "create temp table if not exists w (id int) on commit delete rows",
+        "create temp table w (id int); execute 'declare c cursor for select'",
+    ],
+)
+def test_a_temporary_table_ends_with_its_record(marked, make, first, mode):
+    statement = f"""if item.id >= {first} then
+        {make}; insert into w values (item.id); assert (select count(*) from w) = 1; end if"""
+    assert results(marked, statement, 80, PER_RECORD, transaction_mode=mode) == {("success", 80)}
+    assert marks(marked) == sorted([*range(1, 81)] * 2)
+
+
+def test_records_that_take_many_locks_get_smaller_commits(marked):
+    statement = "perform pg_advisory_xact_lock(item.id::int, n) from generate_series(1, 30) n"
+    marked.execute("alter table marks add top xid8 default pg_current_xact_id()")
+    assert results(marked, statement, 1500, forms.FORMS[:4]) == {("success", 1500)}
+    assert max(marked.column("select count(*) from marks group by top")) <= 32
+
+
+@pytest.mark.parametrize("rows", [7, 1000])
+@pytest.mark.parametrize("form", ["sql", "handler"])
+def test_workers_that_collide_make_way_before_they_deadlock(marked, form, rows):
+    marked.execute(f"create table totals as select id, 0 as n from generate_series(0, {rows}) id")
+    marked.execute("alter table totals add primary key (id)")
+    statement = f"update totals set n = n + 1 where id = abs(hashint8(item.id)) % {rows}"
+    forms.define(marked, form, statement, series(4000), transaction_type="async")
+    marked.superuser().execute(f"alter database {marked.name} set deadlock_timeout = '10 min'")
+    marked.start_runner(*forms.IMPORT, "--workers", 4)
+    marked.wait_until("select count(*) = 4 from batchwork_private.workers")
+    assert marked.wait_for_end(marked.submit(form)).result == "success"
+    assert marked.value("select sum(n) from totals") == 4000
+
+
+def test_no_backend_keeps_the_functions_of_many_batches(marked):
+    marked.define("p", "insert into marks values (item.id)", items=series(1))
+    for _ in range(60):
+        marked.submit("p")
+    marked.drain("--workers", 1)
+    assert max(marked.column("select count(*) from marks group by pid")) <= 25
+
+
+@pytest.mark.parametrize("style", ["sql_standard", "iso_8601"])
+def test_a_handler_gets_values_as_they_are_whatever_the_servers_styles(marked, style):
+    for setting in ("datestyle = 'SQL, DMY'", f"intervalstyle = {style}", "extra_float_digits = 0"):
+        marked.execute(f"alter database {marked.name} set {setting}")
+    items = """select 0.1::float8 + 0.2 as f, timestamptz '2027-02-01 12:00Z' as at,
+        make_interval(days => -1, hours => -2) as span"""
+    marked.define("p", "show", kind="python", items=items)
+    assert marked.complete("p", "--import", "support.handlers").result == "success"
+    for shown in (repr(0.1 + 0.2), "(2027, 2, 1, 12, 0,", "days=-2, seconds=79200"):
+        assert shown in notes(marked)[0]
