@@ -11,6 +11,8 @@ def upgrade() -> None:
     run_script("""
     -- The process's settings that an attempt keeps, whatever is edited meanwhile.
     alter table batchwork_private.batches add definition jsonb;
+    -- How many of its records an earlier attempt or run has rejected.
+    alter table batchwork_private.batches add former_rejects integer not null default 0;
     -- While its workers' records collide, a batch has one worker.
     alter table batchwork_private.batches add narrowed_until timestamptz, add narrowings integer not null default 0;
 

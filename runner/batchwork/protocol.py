@@ -34,7 +34,7 @@ class Move(TypedDict):
     is_guarded: bool
     savepoints: int  # how many more its transaction may have
     checks: bool
-    lock_timeout: str | None
+    may_collide: bool
     conflicts: int
     makes_way: bool
     failure: Notes | None  # the step's, or that of the first reject to commit
@@ -231,6 +231,9 @@ class WorkerCalls(_Calls):
         """One of leave, alone and shared."""
         return str(self._call("keep_batch", self.id, claim, has_collided))
 
+    def waits_for_sibling(self, claim: int) -> bool:
+        return bool(self._call("waits_for_sibling", self.id, claim))
+
     def advance_test(
         self, claim: int, outcome: str | None, notes: Notes, *, failed: bool
     ) -> Segment | None:
@@ -312,13 +315,13 @@ class OwnerStatements:
         arguments = f"{self._quote(columns)}, {self._quote(record)}"
         return f"select pg_catalog.to_json(batchwork_private.statements_to_send({arguments}))"
 
-    def prepare_records(self, columns: str, settings: str) -> str:
-        """Its value is the `settings` of the calls below."""
-        return f"select batchwork_private.prepare_records({self._quote(columns)}, {settings})"
+    def prepare_records(self, columns: str, settings: str, *, is_atomic: bool) -> str:
+        """Its value has the `settings` of the calls below, and the statements that `end` a record."""
+        arguments = f"{self._quote(columns)}, {settings}, {is_atomic}"
+        return f"select batchwork_private.prepare_records({arguments})"
 
-    def end_record(self, settings: str, lock_timeout: str | None) -> str:
-        arguments = f"{self._quote(settings)}, {self._quote(lock_timeout)}"
-        return f"call batchwork_private.end_record({arguments})"
+    def end_record(self, settings: str) -> str:
+        return f"call batchwork_private.end_record({self._quote(settings)})"
 
     def read_records(self, claim: int, first: int, count: int, *, typed: bool) -> str:
         """A row for each record: its columns, or else its text."""

@@ -13,7 +13,8 @@ return strpos(words, name) > 0 and words ~ replace(
     '(\m(from|join|update|into|using)( (?!(select|where|on|set|by|having|returning|and|or) )[\w$".,]+)*|\)( as)?)'
     ' @(?! \.)( |$)', '@', name);
 
--- A statement cut at each use of `param` and `item`, or `items` in its place. The last row has only the text that remains.
+-- A statement cut at each use of `param` and `item`, or `items` in its place. The last row has only the
+-- text that remains.
 --   before     the text since the last use
 --   reference  such as `param.days`, `item.*` or `item`
 --   shadowed   whether the statement has a relation of the variable's name
@@ -43,7 +44,8 @@ begin
         is_name := coalesce(word_no < values_from, true);
         last := case
             when variable = 'items' then case
-                when words[word_no - 1] in ('(', ',', '>') and words[word_no + 1] in (')', ',', '[', ':') then word_no end
+                when words[word_no - 1] in ('(', ',', '>') and words[word_no + 1] in (')', ',', '[', ':')
+                then word_no end
             -- Before a bracket it is the schema of a function.
             when words[word_no + 1] = '.'
                 then case when is_name or words[word_no + 3] is distinct from '(' then word_no + 2 end

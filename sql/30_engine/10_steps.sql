@@ -61,7 +61,7 @@ end $$;
 create or replace view batchwork_private.waiting_steps as
 select * from batchwork_private.steps where state = 'ready'
 union all
-select * from batchwork_private.steps where wake_at is not null
+select * from batchwork_private.steps where wake_at is not null and state <> 'ready'
 union all
 select * from batchwork_private.steps where lock_key is not null;
 

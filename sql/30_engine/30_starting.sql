@@ -94,7 +94,7 @@ begin
         set state = 'claimed', status = 'running', action = start.action, kind = coalesce(start.kind, steps.kind),
             last_action = case when start.action = any('{records,undo}') then 'list' else last_action end,
             claim_id = case when start.action <> all('{records,undo}') then claim end,
-            attempts = attempts + (status = 'pending')::integer,
+            attempts = attempts + (status = 'pending')::integer, wake_at = null,
             started_at = coalesce(started_at, moment),
             retried_at = case when status = 'pending' and attempts > 0 then moment else retried_at end,
             deadline = coalesce(deadline,

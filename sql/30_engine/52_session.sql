@@ -81,20 +81,22 @@ begin
         and pg_catalog.pg_advisory_unlock_all()::text = '';
 end $$;
 
+-- Statements that give each constraint the timing that it has in a new transaction. Null if none can be deferred.
+create or replace function batchwork_private.constraint_defaults() returns text
+language sql stable as $$
+    select 'set constraints all deferred;' || coalesce('set constraints ' || pg_catalog.string_agg(
+        pg_catalog.format('%s.%I', connamespace::pg_catalog.regnamespace, conname), ', '
+    ) filter (where not condeferred) || ' immediate;', '')
+    from pg_catalog.pg_constraint where condeferrable and pg_catalog.has_schema_privilege(connamespace, 'usage')
+    having pg_catalog.count(*) > 0
+$$;
+
 -- In place of a COMMIT: checks deferred constraints now, and leaves each as a new transaction finds it.
 create or replace procedure batchwork_private.check_deferred()
 language plpgsql as $$
-declare
-    immediate text := (
-        select pg_catalog.string_agg(pg_catalog.format('%s.%I', connamespace::pg_catalog.regnamespace, conname), ', ')
-        from pg_catalog.pg_constraint
-        where condeferrable and not condeferred and pg_catalog.has_schema_privilege(connamespace, 'usage'));
 begin
     set constraints all immediate;
-    set constraints all deferred;
-    if immediate is not null then
-        execute 'set constraints ' || immediate || ' immediate';
-    end if;
+    execute coalesce(batchwork_private.constraint_defaults(), 'set constraints all deferred');
 end $$;
 
 -- The step that this session has entered. Raises in any other session.
@@ -165,4 +167,4 @@ comment on function batchwork.due_at is 'Inside a body, at any depth: when its r
 
 call batchwork_private.expose(
     'claimed_steps', 'entered', 'enter_step', 'enter_segment', 'apply_settings', 'worker_settings',
-    'reset_session', 'check_deferred', 'current_task');
+    'reset_session', 'constraint_defaults', 'check_deferred', 'current_task');

@@ -43,8 +43,12 @@ language plpgsql as $$
 begin
     if step.kind = 'check' or step.action = 'records' then
         perform batchwork_private.requeue_rejects(step.run_id, step.step_no, step.run_id);
-        delete from batchwork_private.rejects where run_id = step.run_id and step_no = step.step_no;
-        update batchwork_private.batches set definition = null where run_id = step.run_id and step_no = step.step_no;
+        with deleted as (
+            delete from batchwork_private.rejects where run_id = step.run_id and step_no = step.step_no returning 1
+        )
+        update batchwork_private.batches
+        set definition = null, former_rejects = greatest(former_rejects, (select count(*) from deleted))
+        where run_id = step.run_id and step_no = step.step_no;
     end if;
 end $$;
 
@@ -88,10 +92,11 @@ begin
     update batchwork_private.chunks set run_id = new_run where run_id = old_run;
     perform batchwork_private.requeue_rejects(old_run, step_no, new_run)
     from batchwork_private.batches where run_id = old_run and columns is not null;
-    insert into batchwork_private.batches (run_id, step_no, columns, chunk_size, total)
+    insert into batchwork_private.batches (run_id, step_no, columns, chunk_size, total, former_rejects)
     select new_run, batch.step_no, batch.columns, batch.chunk_size, (
         select coalesce(sum(size), 0) from batchwork_private.chunks
-        where run_id = new_run and step_no = batch.step_no)
+        where run_id = new_run and step_no = batch.step_no), greatest(batch.former_rejects, (
+        select count(*) from batchwork_private.rejects where run_id = old_run and step_no = batch.step_no))
     from batchwork_private.batches batch where run_id = old_run and columns is not null;
 end $$;
 

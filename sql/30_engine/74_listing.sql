@@ -9,7 +9,8 @@ declare
     process batchwork.processes := (batchwork_private.current_task()).process;
     -- A pool is shared out among the live workers, with room for a few that come later.
     workers integer := greatest(5, (select count(*) from batchwork_private.workers where revoked is null));
-    size integer := greatest(1, least(1000, case when process.transaction_type = 'async' then process.pool / workers end));
+    size integer :=
+        greatest(1, least(1000, case when process.transaction_type = 'async' then process.pool / workers end));
 begin
     insert into batchwork_private.batches (run_id, step_no, columns, chunk_size, total, definition)
     select step.run_id, step.step_no, item_columns, size, 0, batchwork_private.batch_definition(process)
@@ -93,7 +94,8 @@ begin
             batchwork_record text; batchwork_records text[] := '{}'; batchwork_bytes bigint := 0;
             batchwork_listed bigint := 0; batchwork_size integer := %s;
         $code$, batchwork_private.begin_listing(columns)));
-    return pg_catalog.jsonb_build_object('columns', columns, 'total', pg_catalog.current_setting('batchwork.value')::bigint);
+    return pg_catalog.jsonb_build_object(
+        'columns', columns, 'total', pg_catalog.current_setting('batchwork.value')::bigint);
 end $$;
 
 call batchwork_private.expose('describe_columns', 'item_columns', 'list_records', 'begin_listing',

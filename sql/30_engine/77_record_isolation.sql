@@ -19,14 +19,13 @@ begin
 end $$;
 
 -- `settings` are as from own_settings.
-create or replace function batchwork_private.reset_record(settings text[], lock_timeout text) returns boolean
+create or replace function batchwork_private.reset_record(settings text[]) returns boolean
 language plpgsql as $$
 begin
     reset all;
     set session authorization default;
     reset role;
-    return batchwork_private.apply_settings(settings)
-        and (lock_timeout is null or pg_catalog.set_config('lock_timeout', lock_timeout, true) is not null);
+    return batchwork_private.apply_settings(settings);
 end $$;
 
 -- The cheap part of reset_record, as PL/pgSQL for a loop over records: it sets again only what a running
@@ -36,10 +35,9 @@ language sql stable as $$
     select pg_catalog.format($code$
         reset all;
         exit when current_user <> batchwork_role or batchwork_tables is null
-            or pg_catalog.pg_stat_get_xact_tuples_inserted('pg_catalog.pg_class'::pg_catalog.regclass) <> batchwork_tables
+            or pg_catalog.pg_stat_get_xact_tuples_inserted('pg_catalog.pg_class'::pg_catalog.regclass)
+                <> batchwork_tables
             %s
-            or batchwork_lock_timeout is not null
-                and pg_catalog.set_config('lock_timeout', batchwork_lock_timeout, true) is null
             or pg_catalog.clock_timestamp() > batchwork_until;$code$,
         pg_catalog.string_agg(pg_catalog.format('or pg_catalog.set_config(%L, %L, false) is null', key, value), ' '))
     from pg_catalog.jsonb_each_text(pg_catalog.jsonb_object(settings))
@@ -52,7 +50,7 @@ language sql volatile
 return case when current_setting('track_counts')::boolean
     then pg_stat_get_xact_tuples_inserted('pg_class'::regclass) end;
 
--- Drops the temporary objects and closes the cursors that records have left. True if there were any.
+-- Removes the temporary objects, cursors and prepared statements that records have left. True if there were any.
 create or replace function batchwork_private.drop_leftovers() returns boolean
 language plpgsql as $$
 declare
@@ -62,6 +60,8 @@ declare
     commands text[] := array(
         select pg_catalog.format('close %I', name) from pg_catalog.pg_cursor()
         where name not in ('', 'batchwork_guard')
+        union all
+        select pg_catalog.format('deallocate %I', name) from pg_catalog.pg_prepared_statement() where from_sql
         union all
         select pg_catalog.format('drop %s if exists %s cascade',
             case object.type when 'function' then 'routine' else object.type end, object.identity)
@@ -80,10 +80,10 @@ begin
 end $$;
 
 -- After a record that the worker has run itself.
-create or replace procedure batchwork_private.end_record(settings text[], lock_timeout text)
+create or replace procedure batchwork_private.end_record(settings text[])
 language plpgsql as $$
 declare
-    ignored boolean := batchwork_private.reset_record(settings, lock_timeout)
+    ignored boolean := batchwork_private.reset_record(settings)
         and batchwork_private.tables_made() is distinct from 0 and batchwork_private.drop_leftovers();
 begin
 end $$;

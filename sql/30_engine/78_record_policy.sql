@@ -14,6 +14,7 @@ create type batchwork_private.batch_state as (
     is_shared boolean,  -- other workers may have chunks of it
     reject_limit integer,
     most_records integer,
+    former_rejects integer,  -- that are being tried again, and may well fail in a row
     timeout_at timestamptz,  -- of a test run's step, which has no deadline
 
     most integer,  -- records in a transaction
@@ -56,18 +57,13 @@ create or replace function batchwork_private.savepoints_left(state batchwork_pri
 language sql immutable
 return 56 - state.savepoints;
 
--- Transactions of many records each can deadlock, and the server takes a second to notice. So they give
--- up on a lock after this long, and the worker makes way.
-create or replace function batchwork_private.brief_lock_timeout(state batchwork_private.batch_state) returns text
-language sql immutable
-return case when state.is_shared and least(state.size, state.most) > 1 then '15ms' end;
-
 create or replace function batchwork_private.judge_failure(state batchwork_private.batch_state, failure jsonb)
 returns text
 language sql volatile
 return case
-    when failure ->> 'sqlstate' = '55P03' and batchwork_private.brief_lock_timeout(state) is not null then 'passing'
     when clock_timestamp() > state.timeout_at then 'step'
+    -- No record can be tried alone, and what has run out may have gone to those before it.
+    when state.is_atomic and failure ->> 'sqlstate' = '53200' then 'step'
     else batchwork_private.judge_error(failure ->> 'sqlstate')
 end;
 
@@ -92,7 +88,9 @@ begin
         state.span := 1;
         state.move := 'commit';
         return;
-    elsif is_unclear and state.suspects + 1 >= batchwork_private.most_suspects(state.failure ->> 'sqlstate') then
+    elsif is_unclear
+        and state.suspects + 1 - state.former_rejects >= batchwork_private.most_suspects(state.failure ->> 'sqlstate')
+    then
         state.failure := state.failure || pg_catalog.jsonb_build_object('message', pg_catalog.format(
             '%s (at record %s and the %s before it)', state.failure ->> 'message', position, state.suspects));
         state.move := 'fail';
@@ -308,5 +306,6 @@ begin
     state := batchwork_private.plan_move(state);
 end $$;
 
-call batchwork_private.expose('is_guarded', 'savepoints_left', 'brief_lock_timeout', 'judge_failure', 'most_suspects',
-    'reject_record', 'plan_move', 'begin_chunk', 'end_of_slice', 'next_chunk_after', 'limit_locks', 'after_rollback', 'after_span');
+call batchwork_private.expose('is_guarded', 'savepoints_left', 'judge_failure', 'most_suspects',
+    'reject_record', 'plan_move', 'begin_chunk', 'end_of_slice', 'next_chunk_after', 'limit_locks',
+    'after_rollback', 'after_span');

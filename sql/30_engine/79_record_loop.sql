@@ -2,13 +2,17 @@
 
 -- Creates the item's type and, for a SQL body, a function that runs a span and returns how many records it
 -- ran. That counts in a temporary sequence, which no rollback undoes: so a failure names its record without a
--- savepoint for each. Returns the session's own_settings.
-create or replace function batchwork_private.prepare_records(item_columns text, step_settings text[])
-returns text[]
+-- savepoint for each. Returns the session's own_settings, and the statements that `end` each record: unless all
+-- are one transaction, each has its deferred constraints checked.
+create or replace function batchwork_private.prepare_records(
+    item_columns text, step_settings text[], is_atomic boolean
+) returns json
 language plpgsql as $$
 declare
     task batchwork_private.task := batchwork_private.current_task();
     settings text[] := batchwork_private.own_settings(step_settings);
+    ending text := case when is_atomic then '' else 'set constraints all immediate;' end
+        || batchwork_private.constraint_defaults();
     code text;
 begin
     execute pg_catalog.format('create type pg_temp.batchwork_item as (%s)', item_columns);
@@ -37,19 +41,19 @@ begin
                 end loop;
                 reset role;
                 return pg_catalog.currval('pg_temp.batchwork_position') - batchwork_first + 1;
-            end;$code$, task.code, batchwork_private.reset_in_loop(settings));
+            end;$code$, task.code, pg_catalog.concat(ending, batchwork_private.reset_in_loop(settings)));
     end if;
     if code is not null then
         execute pg_catalog.format(
             'create function pg_temp.batchwork_span(batchwork_records text[], batchwork_first bigint, '
-            'batchwork_until timestamptz, batchwork_lock_timeout text) returns integer language plpgsql as %L',
+            'batchwork_until timestamptz) returns integer language plpgsql as %L',
             batchwork_private.compile_program(code, task.params, task.param_types,
                 params_from => pg_catalog.format('%L::pg_catalog.jsonb', task.params)));
     end if;
     execute 'create temp sequence batchwork_position minvalue 0 cache 1000';
     perform pg_catalog.setval(pg_catalog.to_regclass('pg_temp.batchwork_position'), 0),
         pg_catalog.pg_stat_force_next_flush();  -- so that tables_made starts from 0
-    return settings;
+    return pg_catalog.json_build_object('settings', settings::text, 'end', ending);
 end $$;
 
 -- The position of the record that a failed span of a SQL body had come to. Null if that says nothing.
@@ -65,13 +69,9 @@ language plpgsql as $$
 declare
     chunk record := batchwork_private.take_chunk(
         state.claim, batchwork_private.next_chunk_after(state), state.reject_limit);
-    ignored text;
 begin
     records := chunk.records;
     state := batchwork_private.begin_chunk(state, chunk.head);
-    if batchwork_private.brief_lock_timeout(state) is not null then
-        ignored := pg_catalog.set_config('lock_timeout', batchwork_private.brief_lock_timeout(state), true);
-    end if;
 end $$;
 
 -- For a worker that runs the records itself, and reads them with read_records.
@@ -90,7 +90,6 @@ declare
     chunk record;
     records text[];
     span text[];
-    lock_timeout text;
     kept integer;
     failure jsonb;
     context text;
@@ -106,12 +105,11 @@ begin
         state := chunk.state;
         records := chunk.records;
     end if;
-    lock_timeout := batchwork_private.brief_lock_timeout(state);
     while state.move = 'run' loop
         span := records[state.processed + 1 : state.processed + state.count];
         if batchwork_private.is_guarded(state) then
             begin
-                kept := pg_temp.batchwork_span(span, state.first + state.processed, state.until, lock_timeout);
+                kept := pg_temp.batchwork_span(span, state.first + state.processed, state.until);
                 if state.checks_spans then
                     call batchwork_private.check_deferred();
                 end if;
@@ -123,12 +121,12 @@ begin
                     'detail', nullif(detail, ''), 'hint', nullif(hint, ''), 'context', context);
             end;
         else
-            kept := pg_temp.batchwork_span(span, state.first + state.processed, state.until, lock_timeout);
+            kept := pg_temp.batchwork_span(span, state.first + state.processed, state.until);
             if state.checks_spans then
                 call batchwork_private.check_deferred();
             end if;
         end if;
-        ignored := kept > 0 and batchwork_private.reset_record(settings, lock_timeout);
+        ignored := kept > 0 and batchwork_private.reset_record(settings);
         state := batchwork_private.after_span(state, kept, 1,
             case when failure is not null then batchwork_private.failed_position(state) end, failure);
         if failure is null then
@@ -150,7 +148,7 @@ begin
         'state', state::text, 'move', state.move, 'position', state.first + state.processed, 'count', state.count,
         'done', state.done + state.processed, 'is_guarded', batchwork_private.is_guarded(state),
         'savepoints', case when state.is_atomic then 2000 else batchwork_private.savepoints_left(state) end,
-        'checks', state.checks_spans, 'lock_timeout', batchwork_private.brief_lock_timeout(state),
+        'checks', state.checks_spans, 'may_collide', state.is_shared and state.most > 1,
         'conflicts', state.conflicts, 'makes_way', state.makes_way, 'failure', case state.move
             when 'fail' then state.failure when 'commit' then state.rejected -> 0 end);
 end $$;

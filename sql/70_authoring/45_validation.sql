@@ -34,6 +34,11 @@ language sql stable as $$
         case when process.body is null and kind.body is not null
             then format('its body is empty, and should be %s', kind.body) end
     ] || case process.kind
+        when 'sql' then array(
+            select 'its undo cannot run in a transaction, but its body does'
+            where (batchwork_private.compile_body(process.undo)).outside_transaction
+                and not (batchwork_private.compile_body(process.body)).outside_transaction
+                and (batchwork_private.compile_body(process.body)).procedures = '{}')
         when 'python' then array[
             batchwork_private.handler_problem(process.queue, process.body),
             batchwork_private.handler_problem(process.queue, process.undo)]

@@ -118,6 +118,8 @@ language plpgsql stable as $$
 declare
     step batchwork_private.steps := batchwork_private.step_at(segment.run_id, segment.step_no);
     rules record := batchwork_private.batch_rules(step);
+    batch batchwork_private.batches :=
+        (select own from batchwork_private.batches own where run_id = step.run_id and step_no = step.step_no);
     state batchwork_private.batch_state := jsonb_populate_record(null::batchwork_private.batch_state, '{
         "after": 0, "done": 0, "processed": 0, "rejected": [], "conflicts": 0, "restarts": 0, "locks_counted_for": 0,
         "runs_singly": false, "checks_spans": false, "makes_way": false, "move": "next"}');
@@ -126,6 +128,7 @@ begin
     state.is_atomic := rules.atomic;
     state.is_chunked := batchwork_private.is_chunked(segment.process);
     state.is_shared := rules.most_workers > 1;
+    state.former_rejects := coalesce(batch.former_rejects, 0);
     state.reject_limit := rules.reject_limit;
     state.timeout_at := case when claim.is_test and step.step_no > 0
         then clock_timestamp() + (segment.process).timeout end;
@@ -134,8 +137,7 @@ begin
         case when not rules.atomic and not state.is_chunked
             and concat((segment.process).body, (segment.process).undo) ~* '\mexception\s+when\M' then 20 end);
     state.most := state.most_records;
-    return json_build_object('state', state::text, 'is_atomic', rules.atomic, 'columns', (
-        select columns from batchwork_private.batches where run_id = step.run_id and step_no = step.step_no));
+    return json_build_object('state', state::text, 'is_atomic', rules.atomic, 'columns', batch.columns);
 end $$;
 
 -- `executor` says what runs the steps:

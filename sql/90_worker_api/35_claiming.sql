@@ -150,6 +150,24 @@ begin
         batchwork_private.own_claim(of_worker, claim), batchwork_private.own_worker(of_worker), has_collided);
 end $$;
 
+-- Whether a worker's backend waits for a lock of another worker of its batch. Extending a table is over too soon
+-- to count.
+create or replace function batchwork_private.waits_for_sibling(of_worker integer, claim bigint) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    own batchwork_private.claims := batchwork_private.own_claim(of_worker, claim);
+    blockers integer[] := pg_blocking_pids(own.backend_pids[1]);
+begin
+    if blockers = '{}' then
+        return false;
+    end if;
+    return exists (
+        select from batchwork_private.claims
+        where action in ('records', 'undo') and run_ids[1] = own.run_ids[1] and step_nos[1] = own.step_nos[1]
+            and backend_pids && blockers
+    ) and exists (select from pg_locks where pid = own.backend_pids[1] and not granted and locktype <> 'extend');
+end $$;
+
 -- Records what became of a test run's step, and returns the segment of the next, or null at the end.
 -- `outcome` is as step_program leaves it. The timeout is for a body that has locked its own run.
 create or replace function batchwork_private.advance_test(
@@ -173,4 +191,5 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
     from batchwork_private.own_worker(of_worker), batchwork_private.step_at(of_run, number)
 $$;
 
-call batchwork_private.expose('claim', 'report_step', 'report_progress', 'keep_batch', 'advance_test', 'step_key');
+call batchwork_private.expose(
+    'claim', 'report_step', 'report_progress', 'keep_batch', 'waits_for_sibling', 'advance_test', 'step_key');

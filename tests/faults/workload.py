@@ -240,6 +240,30 @@ class Workload:
             self._db.define(path, path, kind="python", items=series(RECORDS), **CONTINUE, **ASYNC)
             self._expect(path, path, GOOD)
             self._offer(path, "warning")
+        self._db.execute("create table total as select 0 as n; grant all on total to public")
+        name = "(case when id % 37 = 0 then 'nosuch' else 'effects' end)::regclass"
+        for path, body, options in [
+            (
+                "chunked_sql",
+                "insert into effects (order_id, step, id) select param.order_id, 'chunked_sql', id"
+                " from unnest(items), pg_sleep(0.05) where 1 / (id % 37) >= 0",
+                {"chunked": True},
+            ),
+            (
+                "unclear",
+                f"{post('unclear', 'item.id')}; select {name}, pg_sleep(0.003) from abs(item.id) id",
+                {},
+            ),
+            (
+                "colliding",
+                f"{post('colliding', 'item.id')}; update total set n = 1 / (item.id % 37);"
+                " select pg_sleep(0.001)",
+                {},
+            ),
+        ]:
+            self._db.define(path, body, items=series(RECORDS), options=options, **CONTINUE, **ASYNC)
+            self._expect(path, path, GOOD)
+            self._offer(path, "warning")
 
     def _define_jobs(self):
         self._single("sql", 0.001)

@@ -29,7 +29,7 @@ order by 1, 2, 3
 
 # The temporary objects of a batch and of loading a dump.
 SESSION_OBJECTS = """
-create function pg_temp.batchwork_span(text[], bigint, timestamptz, text) returns integer return 1;
+create function pg_temp.batchwork_span(text[], bigint, timestamptz) returns integer return 1;
 create type pg_temp.batchwork_item as ();
 select batchwork.begin_load()
 """

@@ -193,3 +193,17 @@ def test_a_record_that_crashes_its_handler_is_found_and_rejected(marked, body, m
     assert (run.items_done, len(set(marks(marked))), len(marks(marked))) == (done, done, done)
     reject = marked.row("select * from batchwork.rejected_records")
     assert (reject.item, signal.SIGSEGV.name in reject.message) == ({"id": 500}, True)
+
+
+def test_a_resume_reaches_a_mended_record_behind_many_that_still_fail(marked):
+    marked.execute("""
+        create table names as
+        select id, case when id % 2 = 0 then 'nosuch' else 'marks' end as name from generate_series(1, 41) id
+    """)
+    body = "select name::regclass from names where id = item.id"
+    marked.define("p", body, items=series(41), transaction_mode="continue")
+    first = marked.complete("p")
+    marked.execute("update names set name = 'marks' where id = 40")
+    run_id = marked.value("select batchwork.resume(%s)", first.run_id)
+    marked.drain()
+    assert (marked.run(run_id).items_done, marked.run(run_id).items_failed) == (1, 19)

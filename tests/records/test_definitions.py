@@ -58,6 +58,7 @@ def test_an_edit_does_not_change_a_batch_that_has_started(marked, edit, moment):
         ({"items": "select", "max_rejects": 5}, "continue"),
         ({"items": "select", "undo": "select"}, "rollback"),
         ({"items": "select", "continue_on_error": True}, "transaction_mode"),
+        ({"items": "select", "undo": "-- to do", "transaction_mode": "rollback"}, "empty"),
         ({"lock_retries": 3}, "group"),
         (CHUNKED, "items"),
     ],

@@ -94,3 +94,47 @@ def test_a_handler_gets_values_as_they_are_whatever_the_servers_styles(marked, s
     assert marked.complete("p", "--import", "support.handlers").result == "success"
     for shown in (repr(0.1 + 0.2), "(2027, 2, 1, 12, 0,", "days=-2, seconds=79200"):
         assert shown in notes(marked)[0]
+
+
+@pytest.mark.parametrize("form", ["sql", "handler"])
+def test_a_body_that_catches_errors_loses_nothing_to_a_collision(marked, form):
+    marked.execute("create table total as select 0 as n")
+    statement = """begin update total set n = n + 1; perform pg_sleep(0.001);
+        exception when others or query_canceled then null; end"""
+    forms.define(marked, form, statement, series(1000), transaction_type="async")
+    marked.start_runner(*forms.IMPORT, "--workers", 4)
+    marked.wait_until("select count(*) = 4 from batchwork_private.workers")
+    assert marked.wait_for_end(marked.submit(form)).result == "success"
+    assert marked.value("select n from total") == 1000
+
+
+@pytest.mark.parametrize("mode", ["continue", "rollback"])
+def test_a_records_set_constraints_ends_with_it(marked, mode):
+    marked.execute("""
+        create table parents (id int primary key);
+        create table children (id int references parents initially deferred)
+    """)
+    statement = """insert into children values (item.id + batchwork.run_id() * 100);
+        insert into parents values (item.id + batchwork.run_id() * 100); set constraints all immediate"""
+    assert results(marked, statement, 20, PER_RECORD, transaction_mode=mode) == {("success", 20)}
+
+
+def test_a_deferred_trigger_sees_its_own_records_settings(marked):
+    marked.execute("""
+        create function check_who() returns trigger language plpgsql as
+            $$ begin assert current_setting('app.who') = new.id::text; return null; end $$;
+        create constraint trigger check_who after insert on marks initially deferred
+            for each row execute function check_who()
+    """)
+    statement = "perform set_config('app.who', item.id::text, true)"
+    assert results(marked, statement, 20, PER_RECORD) == {("success", 20)}
+
+
+def test_a_body_that_commits_is_not_repeated_for_a_conflict_of_batchworks_own(marked):
+    marked.execute(f"alter database {marked.name} set default_transaction_isolation = serializable")
+    marked.execute("create sequence calls")
+    marked.define("p", "begin perform nextval('calls'); commit; end", items=series(150))
+    runs = [marked.submit("p") for _ in range(4)]
+    marked.drain("--workers", 4)
+    assert {marked.run(run).result for run in runs} == {"success"}
+    assert marked.value("select last_value from calls") == 600

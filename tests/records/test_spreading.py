@@ -90,3 +90,13 @@ def test_progress_shows_in_rollback_mode_and_a_cancel_keeps_nothing(marked):
     gate.open()
     assert marked.wait_for_end(resumed).result == "success"
     assert marks(marked) == list(range(1, 2001))
+
+
+def test_a_batch_that_has_made_way_does_not_wait_for_a_whole_backlog(db):
+    db.define("long", "select pg_sleep(0.01)", items=series(60), transaction_type="async")
+    db.define("job", "select pg_sleep(0.01)")
+    long = db.submit("long")
+    db.execute("select batchwork.submit('job') from generate_series(1, 3000)")
+    db.start_runner("--workers", 1)
+    assert db.wait_for_end(long).result == "success"
+    assert db.value("select count(*) from batchwork.task_log where status = 'pending'") > 1500

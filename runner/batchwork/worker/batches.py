@@ -11,15 +11,19 @@ from batchwork.errors import StepFailed
 from batchwork.jsontext import loads
 from batchwork.protocol import Move, Notes
 from batchwork.session.attempt import Attempt, error_notes
+from batchwork.session.connection import BEGIN_OWN
+from batchwork.worker.collisions import Collisions
 from batchwork.worker.signals import Signals
 
 SECONDS_BETWEEN_LOOKS = 0.2
+COLLISION = {"sqlstate": "40P01", "message": "its workers waited for each other's locks"}
 
 
 class Records(ABC):
     """Runs the records of one form of body."""
 
     is_chunked: bool | None = None  # where only the worker knows
+    is_repeatable = True  # a rollback takes all of a record's work back
 
     def __init__(self, attempt: Attempt) -> None:
         segment = attempt.work.segment
@@ -28,7 +32,7 @@ class Records(ABC):
         self.session = attempt.session
         self.sql = attempt.session.sql
         self.batch = segment.batch
-        self.settings = ""  # as from prepare_records
+        self.settings = self.end_of_record = ""  # as from prepare_records
         self.begin = f"begin; {segment.prelude}"
         self.check = self.sql.RUN_DEFERRED
         self.commit = "commit"
@@ -65,8 +69,11 @@ class Batch:
     def prepare(self, before: str, after: str) -> Move:
         records, batch = self._records, self._records.batch
         self._session.batches += 1
-        prepare = self._sql.prepare_records(batch["columns"], self._attempt.work.settings)
-        records.settings = self._session.value(f"{before}; {prepare}")
+        prepare = self._sql.prepare_records(
+            batch["columns"], self._attempt.work.settings, is_atomic=batch["is_atomic"]
+        )
+        prepared = loads(self._session.value(f"{before}; {prepare}"))
+        records.settings, records.end_of_record = prepared["settings"], prepared["end"] or ""
         update = self._sql.update_state(batch["state"], records.is_chunked, None)
         return records.ask(f"{after}; {update}")
 
@@ -81,10 +88,9 @@ class Batch:
                     if not after:
                         return
                     move = after
-                move, begin = records.advance(begin, move), ""
-                self.show_progress(move)
+                move, begin = self.advance(begin, move), ""
             except psycopg.Error as error:
-                if self._session.db.closed:
+                if self._session.db.closed or not records.is_repeatable:
                     raise
                 move = self._judge(move, None, error_notes(error, with_traceback=False))
             except TransactionFailed as failure:
@@ -124,18 +130,21 @@ class Batch:
         """Between transactions. None if the worker should leave the batch."""
         return move
 
-    def show_progress(self, move: Move) -> None:
-        pass
+    def advance(self, first: str, move: Move) -> Move:
+        return self._records.advance(first, move)
 
 
 class BatchWorker(Batch):
     def __init__(self, records: Records, signals: Signals) -> None:
         super().__init__(records)
         self._signals = signals
+        self._collisions = Collisions(records.attempt.work)
         self._next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
 
     def run(self) -> None:
-        self.carry_out(self.prepare(f"{self._attempt.enter}; begin read write", "commit"))
+        move = self.prepare(f"{self._attempt.enter}; {BEGIN_OWN}", "commit")
+        with self._collisions.watching():
+            self.carry_out(move)
         self._attempt.report()
         self._session.reset()
         self._session.notices.clear()
@@ -155,9 +164,28 @@ class BatchWorker(Batch):
         role = work.calls.keep_batch(work.claim.id, has_collided=move["makes_way"])
         if role == "leave":
             return None
+        if role == "shared" and not move["may_collide"]:
+            self._collisions.look_often()
         return self._records.ask(self._sql.update_state(move["state"], None, role == "shared"))
 
-    def show_progress(self, move: Move) -> None:
+    def advance(self, first: str, move: Move) -> Move:
+        self._collisions.is_wanted = move["may_collide"]
+        try:
+            after = super().advance(first, move)
+        except (psycopg.Error, TransactionFailed):
+            if not self._has_collided():
+                raise
+        else:
+            if not self._has_collided():
+                self._show_progress(after)
+                return after
+        raise TransactionFailed(move, None, COLLISION)
+
+    def _has_collided(self) -> bool:
+        self._collisions.is_wanted = False
+        return self._collisions.take()
+
+    def _show_progress(self, move: Move) -> None:
         if self._records.batch["is_atomic"] and (
             self._is_time_to_look()
             if move["move"] == "next"

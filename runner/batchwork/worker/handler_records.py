@@ -76,7 +76,7 @@ class HandlerRecords(Records):
         savepoint, release = "savepoint batchwork", "release batchwork"
         if not move["is_guarded"]:
             savepoint = release = "select"
-        reset = self.sql.end_record(self.settings, move["lock_timeout"])
+        reset = self.sql.end_record(self.settings)
 
         def begin_call() -> None:
             unsent, self._unsent = self._unsent, ""
@@ -93,8 +93,8 @@ class HandlerRecords(Records):
             session.notices.keep()
             self._call(first, called)
             if db.on_first_use is None:
-                if move["checks"]:
-                    session.send(self.sql.CHECK_DEFERRED)
+                if check := self.sql.CHECK_DEFERRED if move["checks"] else self.end_of_record:
+                    session.send(check)
                 self._unsent = f"{release}; {reset}"
             span.kept += len(called)
             if db.savepoints >= move["savepoints"] or time.monotonic() > until:

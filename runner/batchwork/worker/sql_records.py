@@ -5,6 +5,7 @@ import psycopg
 from batchwork.errors import BatchworkError
 from batchwork.protocol import Move, Notes
 from batchwork.session.attempt import Attempt, error_notes
+from batchwork.session.connection import BEGIN_OWN
 from batchwork.worker.batches import Records
 from batchwork.worker.sql_steps import send_statements
 
@@ -30,6 +31,11 @@ class OutsideRecords(Records):
     """A body that commits by itself runs between two transactions, one record at a time."""
 
     is_chunked = False
+    is_repeatable = False
+
+    def __init__(self, attempt: Attempt) -> None:
+        super().__init__(attempt)
+        self.begin = BEGIN_OWN
 
     def advance(self, first: str, move: Move) -> Move:
         session, claim = self.session, self.attempt.work.claim.id
@@ -44,9 +50,9 @@ class OutsideRecords(Records):
         except psycopg.Error as error:
             failure = error_notes(error, with_traceback=False)
             session.rollback()
-        reset = self.sql.end_record(self.settings, None)
+        reset = self.sql.end_record(self.settings)
         after = self.sql.after_span(move["state"], int(not failure), 0, position, failure)
-        move = self.ask(f"begin read write; {reset}; {after}")
+        move = self.ask(f"{BEGIN_OWN}; {reset}; {after}")
         if move["move"] == "rollback":
             # Not even a conflict is tried again, since part of the record may have committed.
             raise BatchworkError(f"record {position}: {failure['message']}")
