@@ -117,10 +117,9 @@ def test_a_higher_priority_takes_a_lock_from_a_run_that_has_not_begun(marked):
     assert marked.value("select run_id from batchwork_private.held_locks") == 2
     enqueue(marked, "p", 1, priority=5)
     runner.supervisor.tick()
-    runner.vanish()
-    runner.session.db.close()
-    marked.drain()
-    assert marked.column("select id from marks order by seq") == [1, 2]
+    runner.perform()
+    claim = runner.claim(done=1) or runner.claim()
+    assert (claim.size, claim.segments[0].run_id) == (1, 3)
 
 
 def test_the_waiting_steps_of_one_group_do_not_delay_another_groups_free_lock(db):

@@ -130,11 +130,17 @@ def test_a_deferred_trigger_sees_its_own_records_settings(marked):
     assert results(marked, statement, 20, PER_RECORD) == {("success", 20)}
 
 
-def test_a_body_that_commits_is_not_repeated_for_a_conflict_of_batchworks_own(marked):
-    marked.execute(f"alter database {marked.name} set default_transaction_isolation = serializable")
-    marked.execute("create sequence calls")
-    marked.define("p", "begin perform nextval('calls'); commit; end", items=series(150))
-    runs = [marked.submit("p") for _ in range(4)]
-    marked.drain("--workers", 4)
-    assert {marked.run(run).result for run in runs} == {"success"}
-    assert marked.value("select last_value from calls") == 600
+def test_a_body_that_commits_is_not_repeated_when_completing_its_record_fails(marked):
+    marked.execute("""
+        create sequence conflicts;
+        create function conflict() returns trigger language plpgsql as $$ begin
+            if nextval('public.conflicts') = 2 then raise serialization_failure; end if; return old; end $$;
+        create trigger conflict before delete on batchwork_private.chunks for each row execute function conflict()
+    """)
+    marked.define("p", "insert into marks values (item.id); commit", items=series(3))
+    run = marked.complete("p")
+    assert (run.result, "may have committed" in run.message, marks(marked)) == (
+        "error",
+        True,
+        [1, 2],
+    )
