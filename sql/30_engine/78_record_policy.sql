@@ -24,6 +24,7 @@ create type batchwork_private.batch_state as (
     checks_spans boolean,  -- for deferred constraints, until the next commit
     guard_after bigint,  -- an atomic batch uses savepoints for the chunk after this position
     conflicts integer,
+    most_after_conflict integer,  -- a lower `most`, which grows back
     restarts integer,
     makes_way boolean,  -- its records collide with other workers', so only one should go on
     record_seconds float8,
@@ -129,7 +130,9 @@ begin
         end if;
     end if;
     state.span_began := pg_catalog.clock_timestamp();
-    rest := case when state.is_atomic then state.size else least(state.size, state.most) end - state.processed;
+    rest := case when state.is_atomic then state.size
+        else least(state.size, state.most, state.most_after_conflict) end
+        - state.processed;
     if rest <= 0 or not state.is_atomic and state.processed > 0
         and (batchwork_private.savepoints_left(state) <= 0 or state.span_began > state.until)
     then
@@ -160,6 +163,7 @@ begin
     if state.move = 'commit' then
         state.conflicts := 0;
         state.checks_spans := false;
+        state.most_after_conflict := nullif(least(state.most_after_conflict * 9 / 8 + 1, 1000), 1000);
     end if;
     state.after := batchwork_private.next_chunk_after(state);
     state.first := chunk.first;
@@ -231,6 +235,9 @@ begin
         -- A commit for each slow record costs little. Quick ones go faster on one worker.
         state.makes_way := state.is_shared and (state.most > 1 and state.record_seconds > 0.002) is not true;
         state.most := case when state.is_shared and not state.makes_way then 1 else state.most end;
+        if not state.is_shared then
+            state.most_after_conflict := greatest(1, least(state.most_after_conflict, state.most) / 2);
+        end if;
         if state.conflicts > most_conflicts then
             state.failure := pg_catalog.jsonb_build_object('message',
                 pg_catalog.format('gave up after %s conflicts in a row: %s', most_conflicts, failure ->> 'message'));

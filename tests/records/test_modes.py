@@ -186,3 +186,12 @@ def test_a_deadlock_is_retried(marked):
         if nextval('tries') = 2 then raise deadlock_detected; end if; end"""
     marked.define("p", body, items=series(3))
     assert (marked.complete("p").result, notes(marked)) == ("success", ["1", "2", "3"])
+
+
+def test_a_batch_that_keeps_meeting_conflicts_makes_smaller_commits(marked):
+    marked.execute("alter table marks add top xid8 default pg_current_xact_id()")
+    body = """begin insert into marks values (item.id);
+        if (select count(*) from marks where top = pg_current_xact_id()) > 20 then
+            raise serialization_failure; end if; end"""
+    marked.define("p", body, items=series(300))
+    assert (marked.complete("p").result, marks(marked)) == ("success", list(range(1, 301)))
