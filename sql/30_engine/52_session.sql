@@ -87,7 +87,9 @@ language sql stable as $$
     select 'set constraints all deferred;' || coalesce('set constraints ' || pg_catalog.string_agg(
         pg_catalog.format('%s.%I', connamespace::pg_catalog.regnamespace, conname), ', '
     ) filter (where not condeferred) || ' immediate;', '')
-    from pg_catalog.pg_constraint where condeferrable and pg_catalog.has_schema_privilege(connamespace, 'usage')
+    from pg_catalog.pg_constraint
+    where condeferrable and connamespace <> 'batchwork_private'::pg_catalog.regnamespace
+        and pg_catalog.has_schema_privilege(connamespace, 'usage')
     having pg_catalog.count(*) > 0
 $$;
 

@@ -106,8 +106,8 @@ RIVALS = [
         "Bill run, 5 runners, pool 50", bills(50_000, runners=5, workers=1, pool=50), queues("bill")
     ),
     Row(
-        "Bill run, Python handler per record",
-        bills(50_000, kind="python", body="bill"),
+        "Bill run, Python handler per record, 2 workers",
+        bills(50_000, kind="python", body="bill", workers=2),
         queues("bill", ["PgQueuer"]),
     ),
     Row(

@@ -12,9 +12,9 @@ from support.release import install_release
 # Written for the release's tables. Each run has a one-off job, and one in a hundred has failed.
 HISTORY = """
     set session_replication_role = replica;  -- no trigger arms the jobs
-    insert into batchwork.scheduled_jobs (id, job_name, owner, params, time_zone, fired_at, last_due_at)
+    insert into batchwork.scheduled_jobs (id, job_name, owner, params, time_zone, fired_at, last_due_at, next_at)
     overriding system value
-    select id, 'job', '{owner}', jsonb_build_object('i', id), 'UTC', at, at
+    select id, 'job', '{owner}', jsonb_build_object('i', id), 'UTC', at, at, null
     from generate_series(1, {runs}) id, lateral (select now() - interval '80 days' * (1 - id::float8 / {runs})) t (at);
 
     insert into batchwork_private.steps (

@@ -116,7 +116,7 @@ def bare_loop(bench, count, body=BILL, items="select id from accounts", bad_ever
         return count / seconds
 
 
-def bill_run(bench, count, *, runners=1, workers=2, bad_every=None, via=None, **columns):
+def bill_run(bench, count, *, runners=1, workers=4, bad_every=None, via=None, **columns):
     """Records a second, from submit to finished."""
     with bench.database() as db:
         make_accounts(db, count, bad_every)
