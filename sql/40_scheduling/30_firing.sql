@@ -103,9 +103,10 @@ with recursive next (job_name) as (
 select job_name from next where job_name is not null;
 
 -- Fires the oldest slice. If more is due, each process's most urgent jobs fire too, so that a backlog
--- holds up neither another queue nor a higher priority. True if there may be more.
+-- holds up neither another queue nor a higher priority. True if there may be more. Without
+-- enable_sort, the planner cannot find the oldest by reading all of the index by process.
 create or replace function batchwork_private.fire_one_off_jobs(moment timestamptz) returns boolean
-language plpgsql as $$
+language plpgsql set enable_sort = off as $$
 declare
     slice constant integer := 1000;
     due tid[] := array(

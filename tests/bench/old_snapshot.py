@@ -32,7 +32,7 @@ def main():
                     ended = db.value(
                         "select count(*) from batchwork.task_log where result = 'success'"
                     )
-                    assert ended == JOBS + 10 + 2 * 51
+                    assert ended == JOBS + 10 + 2 * 51 - 1  # the last is still claimed
                 print(f"{feed:<14}{per_claim:>10}{first:>10.2f}{last:>10.2f}{last / first:>8.1f}")
 
 

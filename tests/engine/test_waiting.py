@@ -276,3 +276,17 @@ def test_nothing_runs_below_a_disabled_folder(marked, folder):
     assert (marks(db), db.run(queued).message) == ([], 'disabled, with "top"')
     change(db, "top", "enabled = true")
     assert (db.complete("top/g").result, notes(db)) == ("success", ["a", "free"])
+
+
+def test_an_idle_tick_does_not_read_the_jobs_that_are_not_due(db):
+    db.define("p", "select")
+    db.execute("""
+        insert into batchwork.scheduled_jobs (job_name, fired_at)
+        select 'p', now() + n * interval '1 hour' from generate_series(1, 100000) n
+    """)
+    supervisor = ScriptedRunner(db).supervisor
+    pages = """select sum(pg_stat_get_xact_blocks_fetched(indexrelid)) from pg_index
+        where indrelid = 'batchwork.scheduled_jobs'::regclass"""
+    with supervisor.admin.db.transaction():
+        supervisor.tick()
+        assert supervisor.admin.db.execute(pages).fetchone()[0] < 50
