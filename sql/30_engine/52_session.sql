@@ -65,19 +65,26 @@ language sql immutable
 return array['client_connection_check_interval', '500', 'client_min_messages', 'notice',
     'idle_in_transaction_session_timeout', '0', 'idle_session_timeout', '0'];
 
--- Leaves nothing of one job for the next: DISCARD ALL, less the cached plans.
-create or replace function batchwork_private.reset_session() returns boolean
+-- Puts back the login's role and settings, apart from those given as names and values in turn.
+create or replace function batchwork_private.reset_settings(settings text[]) returns boolean
 language plpgsql as $$
 begin
     reset all;
     set session authorization default;
     reset role;
+    return batchwork_private.apply_settings(settings);
+end $$;
+
+-- Leaves nothing of one job for the next: DISCARD ALL, less the cached plans.
+create or replace function batchwork_private.reset_session() returns boolean
+language plpgsql as $$
+begin
     execute 'close all';
     unlisten *;
     discard temp;
     discard sequences;
     deallocate all;
-    return batchwork_private.apply_settings(batchwork_private.worker_settings())
+    return batchwork_private.reset_settings(batchwork_private.worker_settings())
         and pg_catalog.pg_advisory_unlock_all()::text = '';
 end $$;
 
@@ -129,6 +136,7 @@ declare
         (select c from batchwork_private.compiled c where process_id = step.process_id);
     task batchwork_private.task := (step.run_id, step.step_no, process, process.body, compiled.code, step.params,
         coalesce(step.param_types, '{}') || coalesce(compiled.param_types, '{}'));
+    to_run batchwork.processes;
 begin
     -- An edit may have landed since the step was claimed.
     if process.editors is distinct from '{}' or compiled.inherits_from <> '{}' then
@@ -139,11 +147,10 @@ begin
     if step.action in ('records', 'undo') then
         task.process := batchwork_private.batch_process(step, process);
         task.source := case step.action when 'undo' then (task.process).undo else (task.process).body end;
-        task.code := case when step.kind <> 'sql' then null
-            when task.source = process.body and (task.process).options = process.options and process.items is not null
-                and process.kind = 'sql' then compiled.code
-            else (batchwork_private.compile_body(task.source, false, batchwork_private.is_chunked(task.process))).code
-        end;
+        to_run := task.process;
+        to_run.body := task.source;
+        task.code := case when to_run = process then compiled.code
+            else (batchwork_private.compile_definition(to_run)).code end;
     end if;
     if step.outside_transaction then
         task.code := null;
@@ -169,4 +176,4 @@ comment on function batchwork.due_at is 'Inside a body, at any depth: when its r
 
 call batchwork_private.expose(
     'claimed_steps', 'entered', 'enter_step', 'enter_segment', 'apply_settings', 'worker_settings',
-    'reset_session', 'constraint_defaults', 'check_deferred', 'current_task');
+    'reset_settings', 'reset_session', 'constraint_defaults', 'check_deferred', 'current_task');

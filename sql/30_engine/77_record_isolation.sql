@@ -18,17 +18,7 @@ begin
     return settings;
 end $$;
 
--- `settings` are as from own_settings.
-create or replace function batchwork_private.reset_record(settings text[]) returns boolean
-language plpgsql as $$
-begin
-    reset all;
-    set session authorization default;
-    reset role;
-    return batchwork_private.apply_settings(settings);
-end $$;
-
--- The cheap part of reset_record, as PL/pgSQL for a loop over records: it sets again only what a running
+-- The cheap part of reset_settings, as PL/pgSQL for a loop over records: it sets again only what a running
 -- statement goes by. It leaves the loop if the record has changed the role or made a table.
 create or replace function batchwork_private.reset_in_loop(settings text[]) returns text
 language sql stable as $$
@@ -83,10 +73,9 @@ end $$;
 create or replace procedure batchwork_private.end_record(settings text[])
 language plpgsql as $$
 declare
-    ignored boolean := batchwork_private.reset_record(settings)
+    ignored boolean := batchwork_private.reset_settings(settings)
         and batchwork_private.tables_made() is distinct from 0 and batchwork_private.drop_leftovers();
 begin
 end $$;
 
-call batchwork_private.expose(
-    'own_settings', 'reset_record', 'reset_in_loop', 'tables_made', 'drop_leftovers', 'end_record');
+call batchwork_private.expose('own_settings', 'reset_in_loop', 'tables_made', 'drop_leftovers', 'end_record');

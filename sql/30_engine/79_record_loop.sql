@@ -126,7 +126,7 @@ begin
                 call batchwork_private.check_deferred();
             end if;
         end if;
-        ignored := kept > 0 and batchwork_private.reset_record(settings);
+        ignored := kept > 0 and batchwork_private.reset_settings(settings);
         state := batchwork_private.after_span(state, kept, 1,
             case when failure is not null then batchwork_private.failed_position(state) end, failure);
         if failure is null then

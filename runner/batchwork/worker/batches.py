@@ -186,11 +186,14 @@ class BatchWorker(Batch):
         return self._collisions.take()
 
     def _show_progress(self, move: Move) -> None:
-        if self._records.batch["is_atomic"] and (
-            self._is_time_to_look()
-            if move["move"] == "next"
-            else move["move"] == "run" and time.monotonic() >= self._next_look
-        ):
+        if not self._records.batch["is_atomic"]:
+            return
+        if move["move"] == "run":
+            # The clock is not reset, so that the chunk's end is shown too.
+            is_due = time.monotonic() >= self._next_look
+        else:
+            is_due = move["move"] == "next" and self._is_time_to_look()
+        if is_due:
             self._attempt.report_progress(uncommitted=move["done"])
 
     def _is_time_to_look(self) -> bool:
