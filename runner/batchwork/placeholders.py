@@ -1,4 +1,4 @@
-"""{name}, {param.name}, {run_id} and {secret.name} in the options of http and command."""
+"""{name}, {param.name}, {run_id} and {secret.name}, in the options of every kind."""
 
 import json
 import re
@@ -9,12 +9,43 @@ from typing import Any
 from batchwork.errors import BatchworkError
 from batchwork.task import Task
 
-PLACEHOLDER = re.compile(r"\{(?:secret\.(?P<secret>[\w.-]+)|(?:param\.)?(?P<param>[^\W\d]\w*))\}")
+PLACEHOLDER = re.compile(
+    r"\{(?:secret\.(?P<secret>[\w.-]+)|param\.(?P<param>\w+)|(?P<name>[^\W\d]\w*))\}"
+)
+# In a path these name another place, and in a glob the last names every folder.
+NOT_NAMES = ("", ".", "..", "**")
 
 
 def fill(task: Task, template: str, encode: Callable[[str], str] = str) -> str:
     """In one pass, so that a parameter's value cannot ask for a secret."""
     return PLACEHOLDER.sub(lambda match: encode(as_text(_value(task, match))), template)
+
+
+def fill_path(task: Task, template: str, encode: Callable[[str], str]) -> str:
+    """Values stay inside their segments, given an `encode` that lets no "/" through."""
+    segments = []
+    for written in template.split("/"):
+        segment = fill(task, written, encode)
+        if segment != written and segment in NOT_NAMES:
+            raise BatchworkError(
+                f'{written} in "{template}" may not be "{segment}": it would lead outside its place'
+            )
+        segments.append(segment)
+    return "/".join(segments)
+
+
+def fill_file_name(task: Task, template: str, escape: Callable[[str], str] = str) -> str:
+    for match in PLACEHOLDER.finditer(template):
+        if match["secret"]:
+            raise BatchworkError(f"{match[0]} cannot be in a file's name, which is logged")
+        if (value := _value(task, match)) is None:
+            raise _missing(match)
+        if re.search(r"[/\\\x00-\x1f\x7f-\x9f]", text := as_text(value)):
+            raise BatchworkError(
+                f"{match[0]} is one piece of a file's name, so it cannot be {text!r}: "
+                "it may have no slash, backslash or control character"
+            )
+    return fill_path(task, template, escape)
 
 
 def fill_json(task: Task, template: Any) -> Any:
@@ -49,7 +80,15 @@ def _value(task: Task, match: re.Match[str]) -> Any:
                 f'this runner has no secret "{secret}": set BATCHWORK_SECRET_{secret.upper()}'
             )
         return task.resources.secrets[secret.lower()]
-    known = {"run_id": task.run_id, **dict.fromkeys(task.param_types), **task.params}
-    if match["param"] not in known:
-        raise BatchworkError(f'{match[0]} needs a value for parameter "{match["param"]}"')
-    return known[match["param"]]
+    built_ins = {"run_id": task.run_id}
+    if match["name"] in built_ins:
+        return built_ins[match["name"]]
+    name = match["param"] or match["name"]
+    if name not in task.params and name not in task.param_types:
+        raise _missing(match)
+    return task.params.get(name)
+
+
+def _missing(match: re.Match[str]) -> BatchworkError:
+    name = match["param"] or match["name"]
+    return BatchworkError(f'{match[0]} needs a value for parameter "{name}"')

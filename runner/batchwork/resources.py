@@ -35,6 +35,7 @@ class Resources:
                 quote(secret, safe=""),
                 quote_plus(secret),
                 json.dumps(secret)[1:-1],
+                repr(secret)[1:-1],
                 base64.b64encode(secret.encode(errors="replace")).decode(),
             )
             if spelling

@@ -13,6 +13,14 @@ $$;
 
 call batchwork_private.expose('installation');
 
+-- The same for those columns of a table that a view has.
+create or replace procedure batchwork_private.expose_columns(name text, view regclass)
+language sql as $$
+    select set_config('batchwork.exposed_columns', concat(current_setting('batchwork.exposed_columns', true), format(
+        'grant select (%s) on batchwork_private.%I to public;', string_agg(quote_ident(attname), ', '), name)), true)
+    from pg_attribute where attrelid = view and attnum > 0
+$$;
+
 -- Lets every role write a public table, under row security, except for the columns that Batchwork keeps.
 create or replace procedure batchwork_private.grant_writes(relation regclass, variadic kept text[])
 language plpgsql as $$

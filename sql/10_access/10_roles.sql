@@ -4,7 +4,7 @@
 -- behind a rename until follow_roles has run.
 create or replace view batchwork_private.live_roles as
 select known.id, actual.oid, actual.rolname as name, known.name as known_as,
-    actual.rolcanlogin as can_login
+    actual.rolcanlogin and has_database_privilege(actual.oid, current_database(), 'connect') as can_login
 from batchwork_private.roles known
 join pg_catalog.pg_roles actual on actual.oid = known.role::oid
 where actual.rolname = known.name
@@ -15,6 +15,11 @@ create or replace function batchwork_private.can_act_as(who oid, role oid) retur
 language sql stable
 return pg_has_role(who, role,
     case when current_setting('server_version_num')::integer >= 160000 then 'set' else 'member' end);
+
+-- From PostgreSQL 16 on, whoever creates a role is granted it with ADMIN only. That does not count.
+create or replace function batchwork_private.is_member(who oid, role oid) returns boolean
+language sql stable
+return pg_has_role(who, role, 'usage') or batchwork_private.can_act_as(who, role);
 
 -- Unlike a cast to regrole, takes the name as it is: no quotes, no folding to lower case.
 create or replace function batchwork_private.role_oid(name text) returns oid

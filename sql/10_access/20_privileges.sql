@@ -1,45 +1,75 @@
 -- Who may do what. The functions that take a `caller` serve row security and are open to all.
 
-create or replace function batchwork_private.role_is_admin(who oid) returns boolean
-language plpgsql stable as $$
-begin
-    if batchwork_private.has_installers_rights(who)
-        or pg_has_role(who, batchwork_private.installer(), 'member')
-    then
-        return true;
-    end if;
-    return (
-        select coalesce(not bool_or(permission.excluded), false)
-        from batchwork_private.permissions permission
-        join batchwork_private.live_roles role on role.id = permission.role_id
-        where permission.privilege = 'admin' and pg_has_role(who, role.oid, 'member')
-    );
-end $$;
-
 -- Paths compare in this form, in which every ancestor is a prefix and the whole tree is '/'.
 create or replace function batchwork_private.branch(path text) returns text
 language sql immutable
 return case when path <> '' then '/' || path || '/' else '/' end;
 
--- The branches on which a role is granted, or excluded from, a privilege. A grant of `edit`
--- includes `run`, so an exclusion from `run` includes `edit`.
-create or replace function batchwork_private.role_branches(who oid, wanted text, excluded boolean)
+-- The permissions of roles that exist. `branch` is as from the function of that name.
+create or replace view batchwork_private.live_permissions as
+select role.oid as role, role.name, permission.privilege, permission.excluded, coalesce(process.path, '') as path,
+    batchwork_private.branch(process.path) as branch
+from batchwork_private.permissions permission
+join batchwork_private.live_roles role on role.id = permission.role_id
+left join batchwork.processes process on process.id = permission.process_id;
+
+-- A permit counts for a role's members. So does an exclusion, also after a member's SET ROLE.
+create or replace function batchwork_private.applies_to(who oid, login oid, role oid, excluded boolean) returns boolean
+language sql stable
+return batchwork_private.is_member(who, role) or excluded and batchwork_private.is_member(login, role) is true;
+
+-- Each privilege includes those before it: view, run, edit; and view, inspect. A permit to run shows no
+-- other owner's work, though, so it does not include view.
+create or replace function batchwork_private.decides(privilege text, excluded boolean, wanted text) returns boolean
+language sql immutable
+return privilege = wanted or case
+    when excluded then privilege = 'view' or privilege = 'run' and wanted = 'edit'
+    else privilege = 'edit' and wanted = 'run' or privilege = 'inspect' and wanted = 'view'
+end;
+
+create or replace function batchwork_private.is_installer(who oid) returns boolean
+language sql stable
+return batchwork_private.has_installers_rights(who) or batchwork_private.is_member(who, batchwork_private.installer());
+
+create or replace function batchwork_private.role_is_admin(who oid) returns boolean
+language plpgsql stable as $$
+declare
+    login oid;
+begin
+    if batchwork_private.is_installer(who) then
+        return true;
+    end if;
+    login := batchwork_private.role_oid(session_user);
+    login := case when login <> who and not batchwork_private.is_installer(login) then login end;
+    return (
+        select coalesce(not bool_or(excluded), false) from batchwork_private.live_permissions
+        where privilege = 'admin' and batchwork_private.applies_to(who, login, role, excluded));
+end $$;
+
+-- This session's login, if it may have exclusions that `who` has not.
+create or replace function batchwork_private.other_login(who oid) returns oid
+language plpgsql stable as $$
+declare
+    login oid := batchwork_private.role_oid(session_user);
+begin
+    return case when login <> who and not batchwork_private.role_is_admin(login) then login end;
+end $$;
+
+-- The branches on which a role is granted, or excluded from, a privilege.
+create or replace function batchwork_private.role_branches(who oid, wanted text, are_excluded boolean)
 returns text[]
 language plpgsql stable as $$
+declare
+    login oid;
 begin
     if batchwork_private.role_is_admin(who) then
-        return case when excluded then '{}' else '{/}' end::text[];
+        return case when are_excluded then '{}' else '{/}' end::text[];
     end if;
+    login := batchwork_private.other_login(who);
     return array(
-        select batchwork_private.branch(process.path)
-        from batchwork_private.permissions permission
-        join batchwork_private.live_roles role on role.id = permission.role_id
-        left join batchwork.processes process on process.id = permission.process_id
-        where permission.excluded = role_branches.excluded
-            and permission.privilege in (
-                wanted, case when role_branches.excluded then 'run' else 'edit' end)
-            and pg_has_role(who, role.oid, 'member')
-    );
+        select branch from batchwork_private.live_permissions
+        where excluded = are_excluded and batchwork_private.decides(privilege, excluded, wanted)
+            and batchwork_private.applies_to(who, login, role, excluded));
 end $$;
 
 create or replace function batchwork_private.covers(path text, granted text[], excluded text[])
@@ -48,52 +78,33 @@ language sql immutable
 return batchwork_private.branch(path) collate "C" ^@ any(granted)
     and not batchwork_private.branch(path) collate "C" ^@ any(excluded);
 
-create or replace function batchwork_private.role_may(who oid, privilege text, path text)
+create or replace function batchwork_private.role_may(who oid, wanted text, target text)
 returns boolean
 language plpgsql stable as $$
-begin
-    return batchwork_private.role_is_admin(who) or batchwork_private.covers(path,
-        batchwork_private.role_branches(who, privilege, false),
-        batchwork_private.role_branches(who, privilege, true));
-end $$;
-
--- One of a process's unapproved editors who cannot act as the role, if there is any.
-create or replace function batchwork_private.untrusted_editor(editors integer[], who oid)
-returns text
-language plpgsql stable as $$
-begin
-    if editors = '{}' then
-        return null;
-    end if;
-    return (
-        select coalesce(live.name::text, known.name)
-        from batchwork_private.roles known
-        left join batchwork_private.live_roles live using (id)
-        where known.id = any(editors)
-            and batchwork_private.can_act_as(live.oid, who) is not true
-        limit 1
-    );
-end $$;
-
-create or replace function batchwork_private.approval_problem(who oid, path text, editors integer[])
-returns text
-language plpgsql stable as $$
 declare
-    editor text := batchwork_private.untrusted_editor(editors, who);
+    login oid;
 begin
-    return case when editor is not null then format(
-        'permission denied: "%s" was edited by "%s", so it runs as "%s" only after an '
-        'administrator calls batchwork.approve(%L)', path, editor, pg_get_userbyid(who), path) end;
+    if batchwork_private.role_is_admin(who) then
+        return true;
+    end if;
+    login := batchwork_private.other_login(who);
+    return (
+        select coalesce(not bool_or(excluded), false) from batchwork_private.live_permissions
+        where batchwork_private.decides(privilege, excluded, wanted)
+            and batchwork_private.branch(target) collate "C" ^@ branch
+            and batchwork_private.applies_to(who, login, role, excluded));
 end $$;
 
-create or replace function batchwork_private.refusal(who oid, path text, editors integer[])
-returns text
+-- Why a role may not run a process, whatever is in it. Null if it may.
+create or replace function batchwork_private.missing_right(who oid, path text) returns text
 language plpgsql stable as $$
 begin
-    if not batchwork_private.role_may(who, 'run', path) then
-        return format('permission denied: role "%s" may not run "%s"', pg_get_userbyid(who), path);
-    end if;
-    return batchwork_private.approval_problem(who, path, editors);
+    return case
+        when batchwork_private.role_may(who, 'run', path) is not true
+            then format('permission denied: role "%s" may not run "%s"', pg_get_userbyid(who), path)
+        when not has_database_privilege(who, current_database(), 'connect')
+            then format('permission denied: role "%s" has no CONNECT on the database', pg_get_userbyid(who))
+    end;
 end $$;
 
 create or replace function batchwork_private.is_admin(who batchwork_private.caller) returns boolean
@@ -124,11 +135,35 @@ begin
     return batchwork_private.role_branches(batchwork_private.role_oid(who), privilege, excluded);
 end $$;
 
+create or replace function batchwork_private.has_permit(who batchwork_private.caller, privilege text) returns boolean
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return batchwork_private.role_branches(batchwork_private.role_oid(who), privilege, false) <> '{}';
+end $$;
+
 create or replace function batchwork_private.is_user(who batchwork_private.caller) returns boolean
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    return batchwork_private.role_branches(batchwork_private.role_oid(who), 'run', false) <> '{}';
+    return batchwork_private.has_permit(who, 'run') or batchwork_private.has_permit(who, 'view');
 end $$;
+
+-- Whether the caller sees health and the runners.
+create or replace function batchwork_private.may_monitor(who batchwork_private.caller) returns boolean
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return batchwork_private.has_permit(who, 'run')
+        or batchwork_private.role_may(batchwork_private.role_oid(who), 'view', '');
+end $$;
+
+-- For a policy or a view: SQL that is true where the caller has a privilege on the path in a column.
+create or replace function batchwork_private.permitted_sql(privilege text, path_column text) returns text
+language sql stable
+return format($sql$(
+    batchwork_private.branch(%2$I) collate "C"
+        ^@ any((select batchwork_private.branches(current_user, %1$L, false))::text[])
+    and not batchwork_private.branch(%2$I) collate "C"
+        ^@ any((select batchwork_private.branches(current_user, %1$L, true))::text[])
+)$sql$, privilege, path_column);
 
 -- The known roles whose runs the caller sees and steers.
 create or replace function batchwork_private.own_role_ids(who batchwork_private.caller)
@@ -160,32 +195,5 @@ begin
     );
 end $$;
 
-alter table batchwork.settings enable row level security;
-drop policy if exists users_read on batchwork.settings;
-create policy users_read on batchwork.settings for select
-using ((select batchwork_private.is_user(current_user)));
-drop policy if exists administrators_write on batchwork.settings;
-create policy administrators_write on batchwork.settings for update
-using ((select batchwork_private.is_admin(current_user)));
-
-create or replace function batchwork_private.keep_settings() returns trigger
-language plpgsql as $$
-begin
-    perform batchwork_private.fail('BW002', 'batchwork.settings always has one row',
-        'Update a column to DEFAULT to reset it.');
-    return null;
-end $$;
-
-create or replace trigger keep_settings before delete or truncate on batchwork.settings
-for each statement execute function batchwork_private.keep_settings();
-
-comment on table batchwork.settings is 'The one row of settings. Runners follow a change live.';
-comment on column batchwork.settings.poll_interval is 'How often runners look for work unprompted.';
-comment on column batchwork.settings.lease is 'How long a silent runner keeps its work.';
-comment on column batchwork.settings.paused is 'While true, no job fires and no step starts.';
-comment on column batchwork.settings.keep_history is 'How long ended runs and spent jobs are kept.';
-comment on column batchwork.settings.notify_to is 'Who hears of trouble that names no recipient.';
-
-grant select, update on batchwork.settings to public;
-call batchwork_private.expose('branch', 'covers', 'is_admin', 'is_user', 'require_admin', 'branches',
-    'own_role_ids', 'own_role_names');
+call batchwork_private.expose('branch', 'covers', 'is_admin', 'is_user', 'has_permit', 'may_monitor', 'require_admin',
+    'branches', 'own_role_ids', 'own_role_names');

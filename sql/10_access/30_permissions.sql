@@ -6,6 +6,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     target_id integer := (select id from batchwork.processes where path = target);
     grantee_id integer;
+    former jsonb;
 begin
     perform batchwork_private.require_admin(who, 'change permissions');
     if target is distinct from '' and target_id is null then
@@ -13,19 +14,32 @@ begin
             'The empty path is the whole tree.');
     end if;
     grantee_id := batchwork_private.register_role(role_name);
+    select jsonb_object_agg(privilege, case when excluded then 'excluded' else 'permitted' end) into former
+    from batchwork_private.permissions
+    where role_id = grantee_id and process_id is not distinct from target_id
+        and privilege = coalesce(wanted, privilege);
     if is_excluded is null then
+        perform batchwork_private.log_audit(
+            'forget', target, null, jsonb_build_object('role', role_name) || former, null)
+        where former is not null;
         delete from batchwork_private.permissions
         where role_id = grantee_id and process_id is not distinct from target_id;
         return;
-    elsif wanted is null or wanted not in ('run', 'edit', 'admin') then
+    elsif wanted is null or wanted not in ('view', 'inspect', 'run', 'edit', 'admin') then
         perform batchwork_private.fail('BW002', format('unknown privilege "%s"', wanted),
-            'The privileges are run, edit and admin.');
+            'The privileges are view, inspect, run, edit and admin.');
     elsif wanted = 'admin' and target <> '' then
         perform batchwork_private.fail('BW002', 'the admin privilege is for the whole tree only',
             'Pass the empty path.');
     end if;
     insert into batchwork_private.permissions values (grantee_id, target_id, wanted, is_excluded)
-    on conflict (role_id, process_id, privilege) do update set excluded = is_excluded;
+    on conflict (role_id, process_id, privilege) do update set excluded = is_excluded
+    where permissions.excluded <> is_excluded;
+    if found then
+        perform batchwork_private.log_audit(case when is_excluded then 'exclude' else 'permit' end, target, null,
+            jsonb_build_object('role', role_name) || former,
+            jsonb_build_object('role', role_name, wanted, case when is_excluded then 'excluded' else 'permitted' end));
+    end if;
 end $$;
 
 create or replace function batchwork.permit(role text, path text, privilege text) returns void
@@ -33,7 +47,7 @@ language sql as $$
     select batchwork_private.set_permission(current_user, role, path, privilege, false)
 $$;
 comment on function batchwork.permit is
-    'Lets a role and its members run, edit or admin a path and all below it. '''' is the whole tree.';
+    'Lets a role and its members view, inspect, run, edit or admin a path and all below it. '''' is the whole tree.';
 
 create or replace function batchwork.exclude(role text, path text, privilege text) returns void
 language sql as $$
@@ -48,19 +62,27 @@ language sql as $$
 $$;
 comment on function batchwork.forget is 'Removes a role''s permits and exclusions on one path.';
 
-create or replace view batchwork.permissions with (security_barrier) as
-select role.name::text as role, coalesce(process.path, '') as path, permission.privilege,
-    permission.excluded
-from batchwork_private.permissions permission
-join batchwork_private.live_roles role on role.id = permission.role_id
-left join batchwork.processes process on process.id = permission.process_id
-where (select batchwork_private.is_admin(current_user))
-    or (select batchwork_private.is_user(current_user)) and pg_has_role(role.oid, 'member');
+create or replace function batchwork_private.permissions_for(who batchwork_private.caller)
+returns setof batchwork_private.live_permissions
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    me oid := batchwork_private.role_oid(who);
+    login oid := batchwork_private.other_login(me);
+    sees_all boolean := batchwork_private.is_admin(who);
+begin
+    if batchwork_private.is_user(who) then
+        return query select * from batchwork_private.live_permissions
+        where sees_all or batchwork_private.applies_to(me, login, role, excluded);
+    end if;
+end $$;
+
+create or replace view batchwork.permissions with (security_invoker) as
+select name::text as role, path, privilege, excluded from batchwork_private.permissions_for(current_user);
 comment on view batchwork.permissions is
     'Permits and exclusions: all for an administrator, else those that apply to the caller.';
 comment on column batchwork.permissions.path is 'It covers all below, too. Empty for the whole tree.';
-comment on column batchwork.permissions.privilege is 'run, edit or admin.';
+comment on column batchwork.permissions.privilege is 'view, inspect, run, edit or admin.';
 comment on column batchwork.permissions.excluded is 'True for an exclusion, which wins over any permit.';
 
 grant select on batchwork.permissions to public;
-call batchwork_private.expose('set_permission');
+call batchwork_private.expose('set_permission', 'permissions_for');

@@ -164,20 +164,4 @@ end $$;
 create or replace trigger recompile after insert or update or delete on batchwork.process_parameters
 for each row when (not batchwork_private.in_maintenance()) execute function batchwork_private.recompile_parameters();
 
--- Why a role may not run a process, or null if it may. The parameters that it inherits can hold an
--- editor's code, so their groups must be trusted too.
-create or replace function batchwork_private.run_refusal(who oid, process batchwork.processes) returns text
-language plpgsql stable as $$
-declare
-    refusal text := batchwork_private.refusal(who, process.path, process.editors);
-begin
-    if refusal is not null or process.parent_id is null then
-        return refusal;
-    end if;
-    return (
-        select min(batchwork_private.approval_problem(who, above.path, above.editors))
-        from batchwork_private.compiled join batchwork.processes above on above.id = any(compiled.inherits_from)
-        where compiled.process_id = process.id and above.editors <> '{}');
-end $$;
-
 call batchwork_private.expose('is_chunked');

@@ -9,6 +9,8 @@ create or replace function batchwork_private.start_problem(
     step batchwork_private.steps, process batchwork.processes, owner oid
 ) returns text
 language plpgsql stable as $$
+declare
+    problem text;
 begin
     if owner is null then
         return (
@@ -20,12 +22,14 @@ begin
         return format('process "%s" does not exist', step.path);
     elsif process.kind = 'category' then
         return format('"%s" is a category, which cannot run', step.path);
-    elsif process.body is null then
-        return coalesce(batchwork_private.run_refusal(owner, process), (
-            select format('its body is empty, and should be %s', body)
-            from batchwork_private.kinds where name = process.kind and body is not null));
     end if;
-    return batchwork_private.run_refusal(owner, process);
+    problem := coalesce(batchwork_private.run_refusal(owner, process),
+        batchwork_private.lock_refusal(process, step.request_type = 'test' and step.step_no = 0));
+    if problem is null and process.body is null then
+        select format('its body is empty, and should be %s', body) into problem
+        from batchwork_private.kinds where name = process.kind and body is not null;
+    end if;
+    return problem;
 end $$;
 
 -- What an attempt at a batch keeps of its process, so that an edit cannot change it halfway.

@@ -205,6 +205,7 @@ begin
                 end if;
                 problem := case
                     when process.editors = '{}' and compiled.inherits_from = '{}' and process.body is not null
+                        and process.lock_name is null and step.request_type <> 'test'
                         and process.kind <> 'category' and batchwork_private.covers(process.path, granted, excluded)
                     then null else batchwork_private.start_problem(step, process, claim.owner_role) end;
             end if;

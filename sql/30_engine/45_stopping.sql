@@ -93,19 +93,13 @@ language sql as $$
         lateral (select timeout - coalesce(sum(upper(span) - lower(span)), '0') from unnest(spans) span) own (rest)
 $$;
 
--- A step that a worker has is resolved when the worker has let go, so that no retry overlaps it.
-create or replace function batchwork_private.time_out(step batchwork_private.steps) returns void
+-- Fails a locked step that is under way. One that a worker has is resolved when the worker has let go,
+-- so that no retry overlaps it.
+create or replace function batchwork_private.fail_step(step batchwork_private.steps, code text, reason text)
+returns void
 language plpgsql as $$
-declare
-    timeout interval := (select timeout from batchwork.processes where id = step.process_id);
-    reason text := format('timed out after %s (its timeout)', timeout);
-    rest interval := case when step.waits_for = 'children' then batchwork_private.group_time_left(step, timeout) end;
 begin
-    if rest is not null then
-        update batchwork_private.steps set deadline = batchwork_private.clock() + rest
-        where run_id = step.run_id and step_no = step.step_no;
-        return;
-    elsif step.last_no > step.step_no then
+    if step.last_no > step.step_no then
         perform batchwork_private.stop_subtree(step, 'failed', reason);
         return;
     elsif batchwork_private.revoke_subtree(step) <> '{}' or step.stopping is not null then
@@ -113,11 +107,25 @@ begin
         return;
     end if;
     perform batchwork_private.mark_failed(array[(step.run_id, step.step_no,
-        jsonb_build_object('message', reason, 'sqlstate', '57014'))::batchwork_private.step_notes]);
+        jsonb_build_object('message', reason, 'sqlstate', code))::batchwork_private.step_notes]);
     if step.action = 'records' then
         perform batchwork_private.continue_batch(step.run_id, step.step_no);
     elsif step.state <> 'claimed' then
         perform batchwork_private.resolve_stopped(array[(step.run_id, step.step_no)::batchwork_private.step_id]);
+    end if;
+end $$;
+
+create or replace function batchwork_private.time_out(step batchwork_private.steps) returns void
+language plpgsql as $$
+declare
+    timeout interval := (select timeout from batchwork.processes where id = step.process_id);
+    rest interval := case when step.waits_for = 'children' then batchwork_private.group_time_left(step, timeout) end;
+begin
+    if rest is null then
+        perform batchwork_private.fail_step(step, '57014', format('timed out after %s (its timeout)', timeout));
+    else
+        update batchwork_private.steps set deadline = batchwork_private.clock() + rest
+        where run_id = step.run_id and step_no = step.step_no;
     end if;
 end $$;
 
@@ -147,6 +155,12 @@ begin
     return found;
 end $$;
 
+-- What the audit trail keeps of a run, which may be gone before it.
+create or replace function batchwork_private.audited_run(run batchwork_private.steps) returns jsonb
+language sql stable
+return jsonb_build_object('started_by', (select name from batchwork_private.roles where id = run.owner_id),
+    'due_at', run.due_at, 'status', run.status, 'result', run.result);
+
 -- Locks and returns a run that the caller may cancel or resume. Another role's run does not exist.
 create or replace function batchwork_private.own_run(who batchwork_private.caller, wanted bigint)
 returns batchwork_private.steps
@@ -175,6 +189,7 @@ begin
             'Raise an error to stop it, or skip the step with only_if.');
     end if;
     perform batchwork_private.cancel_run(wanted, format('canceled by %s', who));
+    perform batchwork_private.log_audit('cancel', run.path, wanted, batchwork_private.audited_run(run), null);
 end $$;
 
 create or replace function batchwork.cancel(run_id bigint) returns void

@@ -41,6 +41,7 @@ declare
     successor bigint := (select run_id from batchwork_private.steps where resumed_from = wanted);
     owner oid := (select oid from batchwork_private.live_roles where id = run.owner_id);
     process batchwork.processes;
+    refusal text;
     problem text;
 begin
     if run.finished_at is null then
@@ -59,12 +60,12 @@ begin
     end if;
     select * into process from batchwork.processes where id = run.process_id or path = run.path
     order by id = run.process_id desc limit 1;
-    problem := batchwork_private.start_problem(run, process, owner);
+    refusal := case when owner is not null and process.id is not null then coalesce(
+        batchwork_private.run_refusal(owner, process), batchwork_private.login_refusal(owner, process),
+        batchwork_private.lock_refusal(process, false)) end;
+    problem := coalesce(refusal, batchwork_private.start_problem(run, process, owner));
     if problem is not null then
-        perform batchwork_private.fail(
-            case when owner is not null and process.id is not null
-                and batchwork_private.run_refusal(owner, process) is not null
-                then '42501' else 'BW001' end,
+        perform batchwork_private.fail(case when refusal is null then 'BW001' else '42501' end,
             format('run %s cannot be resumed: %s', wanted, problem));
     end if;
 
@@ -76,6 +77,8 @@ begin
     -- With nothing left to do, it needs no particular worker and no lock.
     perform batchwork_private.enqueue_steps(array[(successor, 0)::batchwork_private.step_id])
     from batchwork_private.step_at(successor, 0) where done;
+    perform batchwork_private.log_audit('resume', process.path, wanted, batchwork_private.audited_run(run),
+        jsonb_build_object('run_id', successor));
     return successor;
 end $$;
 

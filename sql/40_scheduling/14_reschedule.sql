@@ -47,6 +47,9 @@ begin
         perform batchwork_private.save_state(plan.state);
         update batchwork.scheduled_jobs set last_due_at = job.last_due_at, next_at = (plan.job).next_at
         where id = job.id;
+        perform batchwork_private.log_audit('reschedule', job.job_name, null,
+            jsonb_build_object('id', job.id, 'next_at', job.next_at),
+            jsonb_build_object('id', job.id, 'next_at', (plan.job).next_at));
         changed := changed + 1;
     end loop;
     perform batchwork_private.wake('batchwork_tick');

@@ -15,6 +15,9 @@ begin
         perform batchwork_private.fail('42501', format(
             'permission denied: role "%s" cannot act as "%s", so cannot make a job for it',
             pg_get_userbyid(me), owner));
+    elsif not has_database_privilege(owner_oid, current_database(), 'connect') then
+        perform batchwork_private.fail('42501', format(
+            'permission denied: role "%s" cannot own a job, because it has no CONNECT on the database', owner));
     elsif not found_role.rolcanlogin then
         perform batchwork_private.fail('BW002',
             format('role "%s" cannot own a job, because it has no LOGIN', owner),
@@ -63,6 +66,10 @@ begin
     if owner_oid <> me or process.editors <> '{}' or compiled.inherits_from <> '{}' then
         refusal := batchwork_private.run_refusal(owner_oid, process);
         may_cast := batchwork_private.run_refusal(me, process) is null;
+    end if;
+    if process.lock_name is not null or process.kind in ('group', 'call') then
+        refusal := coalesce(refusal, batchwork_private.login_refusal(owner_oid, process),
+            batchwork_private.lock_refusal(process, false));
     end if;
     if refusal is null and process.kind in ('group', 'call') then
         select min(batchwork_private.approval_problem(owner_oid, path, editors)),
@@ -172,7 +179,9 @@ create or replace function batchwork_private.admit_change(
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     if (before.job_name, before.owner, before.params) <> (after.job_name, after.owner, after.params)
-        or after.next_at is not null and after.next_at is distinct from before.next_at
+        or after.next_at is not null and (
+            after.next_at is distinct from before.next_at or not batchwork_private.is_admin(who)
+                and to_jsonb(after) - '{name,description}'::text[] <> to_jsonb(before) - '{name,description}'::text[])
     then
         return batchwork_private.admit_job(who, after.job_name, after.owner, before.owner <> after.owner);
     end if;
@@ -190,7 +199,7 @@ end $$;
 
 create or replace trigger check_changed_job
 after update of job_name, owner, params, fired_at, enabled, repeat, until, time_zone, calendar,
-    on_holiday on batchwork.scheduled_jobs
+    on_holiday, priority, alert_after, on_missed, on_overlap on batchwork.scheduled_jobs
 for each row when (not batchwork_private.in_maintenance())
 execute function batchwork_private.check_changed_job();
 
@@ -207,5 +216,21 @@ using (
     or owner = any((select batchwork_private.own_role_names(current_user))::text[])
 );
 
+-- For code that is about to write a job, which a watcher may only see.
+create or replace function batchwork_private.is_own_job(owner text) returns boolean
+language sql
+return batchwork_private.is_admin(current_user) or owner = any(batchwork_private.own_role_names(current_user));
+
+
+-- A policy cannot hide a column, so a watcher sees a job with parameters only in the view `jobs`.
+drop policy if exists watchers_read on batchwork.scheduled_jobs;
+do $$
+begin
+    execute format(
+        'create policy watchers_read on batchwork.scheduled_jobs for select using (%s or %s and params = %L)',
+        batchwork_private.permitted_sql('inspect', 'job_name'), batchwork_private.permitted_sql('view', 'job_name'),
+        '{}');
+end $$;
+
 call batchwork_private.grant_writes('batchwork.scheduled_jobs', 'id', 'next_at', 'last_due_at');
-call batchwork_private.expose('check_params', 'admit_job', 'admit_change');
+call batchwork_private.expose('is_own_job', 'check_params', 'admit_job', 'admit_change');

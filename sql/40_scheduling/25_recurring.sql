@@ -87,6 +87,8 @@ language plpgsql as $$
 declare
     state batchwork_private.schedule_states := batchwork_private.state_of(job.id);
     has_changed boolean := state.problem is not null;
+    owner_oid oid := (select role from batchwork_private.roles where name = job.owner);
+    refusal text;
     owed record;
     firings batchwork_private.firing[];
 begin
@@ -95,8 +97,10 @@ begin
     state.problem := null;
     -- Nothing writes inside this block, so it takes no subtransaction id.
     begin
-        if not exists (select from batchwork_private.roles where name = job.owner and role is not null) then
-            perform batchwork_private.fail('BW001', format('its owner, %s, no longer exists', job.owner));
+        refusal := case when owner_oid is null then format('its owner, %s, no longer exists', job.owner)
+            else batchwork_private.missing_right(owner_oid, job.job_name) end;
+        if refusal is not null then
+            perform batchwork_private.fail('BW001', refusal);
         elsif job.calendar is not null then
             lock table batchwork.calendars, batchwork.holidays in access share mode nowait;
         end if;

@@ -11,7 +11,10 @@ declare
     previous jsonb;
     value jsonb;
 begin
-    select params -> old.name into previous from batchwork.scheduled_jobs where id = old.job_id;
+    select params -> old.name into previous from batchwork.scheduled_jobs where id = old.job_id for no key update;
+    if not found and tg_op <> 'INSERT' then  -- the caller only inspects it
+        return null;
+    end if;
     if (old.job_id, old.name) is distinct from (new.job_id, new.name) then
         update batchwork.scheduled_jobs set params = params - old.name where id = old.job_id;
     end if;

@@ -71,7 +71,7 @@ declare
     job record;
 begin
     select id, job_name, owner, pg_catalog.count(*) over () as namesakes into job
-    from batchwork.scheduled_jobs where name = unschedule.name
+    from batchwork.scheduled_jobs where name = unschedule.name and batchwork_private.is_own_job(owner)
     order by owner = current_user::text desc limit 1;
     if not found then
         perform batchwork_private.fail('BW001', pg_catalog.format('no job is named "%s"', unschedule.name));
@@ -89,13 +89,3 @@ begin
     return true;
 end $$;
 comment on function batchwork.unschedule is 'Removes the job and the process that schedule made.';
-
-create or replace view batchwork.upcoming with (security_invoker) as
-select id as job_id, name, job_name, job_name as path, next_at, repeat, time_zone, calendar, owner, params
-from batchwork.scheduled_jobs
-where next_at is not null
-order by next_at, priority desc, id;
-comment on view batchwork.upcoming is 'Each job''s next due time, soonest first.';
-comment on column batchwork.upcoming.path is 'The same as job_name.';
-
-grant select on batchwork.upcoming to public;

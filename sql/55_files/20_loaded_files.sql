@@ -108,7 +108,9 @@ select batch_id, name, location, category, first_period, last_period, method, ro
     outcome, message, target_application, rule, target_table, folder, sha256, run_id, path, loaded_at
 from batchwork_private.files
 where owner_id = any((select batchwork_private.own_role_ids(current_user))::integer[])
-    or (select batchwork_private.is_admin(current_user));
+    or (select batchwork_private.is_admin(current_user))
+    or exists (
+        select from batchwork_private.step_details where run_id = files.run_id and step_no = files.step_no offset 0);
 
 comment on view batchwork.loaded_files is 'Every file that an import or an open batch took. Never pruned.';
 comment on column batchwork.loaded_files.batch_id is 'Names the subfolder that the file was moved to.';

@@ -14,12 +14,14 @@ do $$
 declare
     kept record;
 begin
-    -- Others read the reports of the processes that they may run, and no address.
+    -- Others read the reports of the processes that they may see, and no address. An editor's
+    -- step names a report that may be anyone's.
     for kept in values
         ('process_reports', 'exists (select from batchwork.processes p where p.path = process_reports.path)'),
         ('reports', $sql$
             exists (select from batchwork.process_reports where report = reports.name)
-            or exists (select from batchwork.processes where kind = 'report' and body = reports.name) $sql$),
+            or exists (select from batchwork.processes where kind = 'report' and body = reports.name
+                and editors = '{}') $sql$),
         ('contacts', 'false')
     loop
         execute format(

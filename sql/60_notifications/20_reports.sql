@@ -33,7 +33,7 @@ declare
     about batchwork_private.steps;
     report batchwork.reports;
     kept batchwork_private.kept_reports;
-    wanted text := (select body from batchwork.processes where id = step.process_id);
+    wanted text := (batchwork_private.current_task()).source;
 begin
     if step.about_no is null then
         insert into batchwork_private.kept_reports (run_id, step_no, about_no, name, format, attach)

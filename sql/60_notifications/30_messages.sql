@@ -10,6 +10,8 @@ language sql stable as $$
         union
         select member.given, membership.member
         from member join pg_catalog.pg_auth_members membership on membership.roleid = member.role
+        -- As in is_member, but that holds for every superuser. PostgreSQL 15 has neither column.
+        where not to_jsonb(membership) @> '{"inherit_option": false, "set_option": false}'
     )
     select distinct given, contact.address
     from (select distinct given from member) wanted
@@ -107,6 +109,7 @@ begin
         return new;
     end if;
     select * into process from batchwork.processes where id = new.process_id;
+    process.notify_to := batchwork_private.recipients(process);
     if new.status = 'skipped' then
         perform batchwork_private.queue_summaries(
             new.ids, case when process.notify_when <> 'never' then process.notify_to end, true);
@@ -120,7 +123,7 @@ begin
         when 'not_success' then new.result is distinct from 'success'
         when 'failure' then new.result = 'error'
     end;
-    if process.kind = 'notify' and new.result <> 'error' then
+    if process.kind = 'notify' and process.editors = '{}' and new.result <> 'error' then
         perform batchwork_private.queue_messages(array(
             select (run_id, step_no, owner_id, path, true,
                 coalesce(process.options ->> 'subject', format('[Batchwork] %s (run %s)', path, run_id)),
@@ -160,24 +163,33 @@ begin
         perform batchwork_private.log_event(
             'warning', null, format('run %s of "%s" is late: %s', run.run_id, run.path, reason));
         perform batchwork_private.queue_summaries(array[(run.run_id, 0)::batchwork_private.step_id],
-            (select notify_to from batchwork.processes where id = run.process_id), true, 'late', reason);
+            (select batchwork_private.recipients(p) from batchwork.processes p where id = run.process_id),
+            true, 'late', reason);
     end loop;
     return seen = slice;
 end $$;
 
+-- A server's refusal may quote the address, and a channel's name is one.
 create or replace view batchwork.notifications with (security_barrier) as
-select message.run_id, coalesce(step.path, message.path) as path, address, sent_at,
-    coalesce(error, case
-        when try_at is not null and not exists (
+select message.run_id, coalesce(step.path, message.path) as path,
+    case when is_admin then address end as address, sent_at,
+    coalesce(
+        case when is_admin or address is null then error
+            when error is not null then 'delivery failed: an administrator can read why' end,
+        case when try_at is not null and not exists (
             select from batchwork_private.runners where route = any(routes) and not lost)
-        then 'waiting for a runner that has ' || case route when '@' then '--smtp' else '--channel ' || route end
-    end) as error,
+        then 'waiting for a runner that has '
+            || case when route = '@' then '--smtp' when is_admin then '--channel ' || route else 'its --channel' end
+        end) as error,
     subject, body, message.queued_at, tries, try_at as next_try_at
 from batchwork_private.outbox message
-left join batchwork_private.steps step using (run_id, step_no)
-where message.owner_id = any((select batchwork_private.own_role_ids(current_user))::integer[]);
+left join batchwork_private.steps step using (run_id, step_no),
+    (select (select batchwork_private.is_admin(current_user))) caller (is_admin)
+where message.owner_id = any((select batchwork_private.own_role_ids(current_user))::integer[])
+    or exists (select from batchwork_private.step_details where run_id = message.run_id and step_no = message.step_no
+        offset 0);
 comment on view batchwork.notifications is 'A row per message and address, from the moment that it is queued.';
-comment on column batchwork.notifications.address is 'Null if a name in notify_to has no contact.';
+comment on column batchwork.notifications.address is 'For administrators. Null if a name in notify_to has no contact.';
 comment on column batchwork.notifications.error is 'Why the last try failed, or none is made. Null once it is sent.';
 comment on column batchwork.notifications.next_try_at is 'Null once it is sent or given up.';
 comment on column batchwork.notifications.tries is 'How often delivery was tried.';

@@ -20,7 +20,7 @@ begin
     perform batchwork_private.require_edit(who, path);
     perform batchwork_private.require_admin(who, format('define a process of kind %s', name))
     from batchwork_private.kinds kind where name = any(admit_editor.kinds) and reaches_outside;
-    return batchwork_private.register_role(who);
+    return batchwork_private.register_role(pg_get_userbyid(batchwork_private.editor_of(who)));
 end $$;
 
 -- A process without its wording, which changes nothing that runs.
@@ -34,6 +34,7 @@ declare
     editor integer;
 begin
     if batchwork_private.is_admin(current_user) then
+        perform batchwork_private.approve_own_change(current_user, old, new) where old.editors <> '{}';
         return new;
     end if;
     editor := batchwork_private.admit_editor(current_user, new.path, array[old.kind, new.kind]);
@@ -42,6 +43,7 @@ begin
         and batchwork_private.substance(to_jsonb(new))
             is distinct from batchwork_private.substance(to_jsonb(old))
     then
+        perform batchwork_private.before_first_edit(current_user, old.path) where old.editors = '{}';
         new.editors := new.editors || editor;
     end if;
     return new;
@@ -58,11 +60,9 @@ begin
     if not batchwork_private.is_admin(who) then
         perform batchwork_private.admit_editor(
             who, target, array(select kind from batchwork.processes where path = target));
-        perform batchwork_private.mark_processes(
-            batchwork_private.role_oid(who), array(select id from batchwork.processes where path = target));
+        perform batchwork_private.mark_processes(who, array(select id from batchwork.processes where path = target));
         -- A group's parameters also reach those of its steps that run alone.
-        perform batchwork_private.protect_jobs(
-            batchwork_private.role_oid(who), array(select id from batchwork_private.subtree(target)))
+        perform batchwork_private.protect_jobs(who, array(select id from batchwork_private.subtree(target)))
         from batchwork.processes where path = target and kind = 'group';
     end if;
 end $$;
@@ -80,25 +80,66 @@ on batchwork.process_parameters
 for each row when (not batchwork_private.in_maintenance())
 execute function batchwork_private.mark_parameter_edit();
 
+create or replace function batchwork_private.admit_edits(who batchwork_private.caller, paths text[])
+returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    granted text[] := batchwork_private.branches(who, 'edit', false);
+    excluded text[] := batchwork_private.branches(who, 'edit', true);
+    edited integer[] := array(select id from batchwork.processes where path = any(paths));
+begin
+    perform batchwork_private.require_edit(who, path) from unnest(paths) path
+    where batchwork_private.covers(path, granted, excluded) is not true;
+    if paths <> '{}' then
+        perform batchwork_private.protect_jobs(who, edited), batchwork_private.note_edits(edited);
+    end if;
+end $$;
+
+create or replace function batchwork_private.check_inserts() returns trigger
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    if not batchwork_private.is_admin(current_user) then
+        perform batchwork_private.admit_edits(current_user, array(select path from saved));
+    end if;
+    return null;
+end $$;
+
+create or replace trigger check_inserts after insert on batchwork.processes
+referencing new table as saved
+for each statement execute function batchwork_private.check_inserts();
+
+create or replace function batchwork_private.check_updates() returns trigger
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    if not batchwork_private.is_admin(current_user) then
+        perform batchwork_private.admit_edits(current_user, array(
+            select substance ->> 'path' from (
+                select batchwork_private.substance(to_jsonb(saved)) from saved
+                except
+                select batchwork_private.substance(to_jsonb(former)) from former
+            ) changed));
+    end if;
+    return null;
+end $$;
+
+create or replace trigger check_updates after update on batchwork.processes
+referencing old table as former new table as saved
+for each statement execute function batchwork_private.check_updates();
+
 do $$
 declare
     definitions text;
-    allowed constant text := $sql$
-        batchwork_private.branch(path) collate "C"
-            ^@ any((select batchwork_private.branches(current_user, %1$L, false))::text[])
-        and not batchwork_private.branch(path) collate "C"
-            ^@ any((select batchwork_private.branches(current_user, %1$L, true))::text[])
-    $sql$;
 begin
     foreach definitions in array array['processes', 'process_parameters'] loop
         execute format(
             'alter table batchwork.%1$I enable row level security;
              drop policy if exists runners_read on batchwork.%1$I;
-             create policy runners_read on batchwork.%1$I for select using (%2$s);
+             create policy runners_read on batchwork.%1$I for select using (%2$s or %4$s);
              drop policy if exists editors_write on batchwork.%1$I;
              create policy editors_write on batchwork.%1$I using (%3$s)',
-            definitions, format(allowed, 'run'), format(allowed, 'edit'));
+            definitions, batchwork_private.permitted_sql('run', 'path'),
+            batchwork_private.permitted_sql('edit', 'path'), batchwork_private.permitted_sql('view', 'path'));
     end loop;
 end $$;
 
-call batchwork_private.expose('require_edit', 'admit_editor', 'mark_edited', 'substance');
+call batchwork_private.expose('require_edit', 'admit_editor', 'mark_edited', 'substance', 'admit_edits');

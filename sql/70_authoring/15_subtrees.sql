@@ -25,17 +25,15 @@ end $$;
 create or replace function batchwork_private.admit_removal(who batchwork_private.caller, top text)
 returns void
 language plpgsql as $$
-declare
-    me oid := batchwork_private.role_oid(who);
 begin
     perform batchwork_private.require_subtree(who, 'edit', top);
-    perform batchwork_private.protect_jobs(me, array(select id from batchwork_private.subtree(top)));
+    perform batchwork_private.protect_jobs(who, array(select id from batchwork_private.subtree(top)));
 end $$;
 
 -- A group that loses a step does something else from then on.
-create or replace function batchwork_private.mark_groups(editor oid, ids integer[]) returns void
+create or replace function batchwork_private.mark_groups(who text, ids integer[]) returns void
 language sql as $$
-    select batchwork_private.mark_processes(editor,
+    select batchwork_private.mark_processes(who,
         array(select id from batchwork.processes where id = any(ids) and kind = 'group'))
 $$;
 
@@ -63,6 +61,7 @@ create or replace function batchwork_private.finish_placement(who batchwork_priv
 returns void
 language plpgsql as $$
 declare
+    ids integer[] := array(select id from batchwork_private.subtree(top));
     culprit text;
 begin
     select path into culprit from batchwork_private.subtree(top)
@@ -84,7 +83,8 @@ begin
         perform batchwork_private.require_subtree(who, 'edit', top);
         perform batchwork_private.admit_editor(
             who, top, array(select distinct kind from batchwork_private.subtree(top)));
-        perform batchwork_private.mark_processes(
-            batchwork_private.role_oid(who), array(select id from batchwork_private.subtree(top)));
+        perform batchwork_private.mark_processes(who, ids, are_new => true);
+    else
+        perform batchwork_private.note_edits(ids);
     end if;
 end $$;

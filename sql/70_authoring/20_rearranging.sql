@@ -47,7 +47,13 @@ declare
 begin
     if not batchwork_private.is_admin(who) then
         perform batchwork_private.admit_removal(who, node.path);
-        perform batchwork_private.mark_groups(batchwork_private.role_oid(who), array[node.parent_id]);
+        perform batchwork_private.mark_groups(who, array[node.parent_id]);
+        perform batchwork_private.keep_approved(array(select id from batchwork_private.subtree(node.path)));
+    else
+        update batchwork_private.edits
+        set approved = approved || jsonb_build_object(
+            'path', batchwork_private.replace_prefix(approved ->> 'path', node.path, new_path))
+        where batchwork_private.is_within(approved ->> 'path', node.path);
     end if;
     update batchwork.processes
     set path = batchwork_private.replace_prefix(path, node.path, new_path),

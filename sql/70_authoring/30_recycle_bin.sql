@@ -2,10 +2,11 @@
 -- statement ends, those rows become one deletion.
 
 create or replace function batchwork_private.put_in_bin() returns trigger
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp set intervalstyle = 'postgres' as $$
 begin
-    insert into batchwork_private.binned (process_id, parent_id, path, process, parameters, reports, permissions)
-    values (old.id, old.parent_id, old.path, to_jsonb(old),
+    insert into batchwork_private.binned (
+        process_id, parent_id, path, keep_history, process, parameters, reports, permissions)
+    values (old.id, old.parent_id, old.path, old.keep_history, to_jsonb(old),
         (select jsonb_agg(own) from batchwork.process_parameters own where path = old.path),
         (select jsonb_agg(own) from batchwork.process_reports own where path = old.path),
         (select jsonb_agg(own) from batchwork_private.permissions own where process_id = old.id));
@@ -57,14 +58,15 @@ begin
         return null;
     end if;
     if not batchwork_private.role_is_admin(me) then
-        perform batchwork_private.mark_groups(me, gone.parents);
-        -- A job that is only disabled is not spent.
+        perform batchwork_private.mark_groups(who, gone.parents);
+        -- An edit only holds up a job that is disabled, stopped or far off, but this would delete it.
         perform batchwork_private.fail('42501', format(
             'permission denied: "%s" cannot be deleted by "%s" while role "%s" has %s for it',
             job.job_name, who, role.name, batchwork_private.job_label(job.id)))
         from batchwork.scheduled_jobs job join batchwork_private.live_roles role on role.known_as = job.owner
         where job.job_name = any(gone.paths) and (job.repeat is not null or job.last_due_at is null)
-            and not job.enabled and not batchwork_private.can_act_as(me, role.oid);
+            and (not job.enabled or job.next_at is not null or (batchwork_private.state_of(job.id)).problem is not null)
+            and not batchwork_private.can_act_as(me, role.oid);
     end if;
     perform batchwork_private.cancel_run(run_id, 'its process was deleted')
     from (
@@ -91,22 +93,11 @@ end $$;
 create or replace trigger finish_deletion after delete on batchwork.processes
 for each statement execute function batchwork_private.finish_deletion();
 
--- What in the bin the caller could edit. The exclusions that went there with it still count.
 create or replace function batchwork_private.bin_of(who batchwork_private.caller)
 returns setof batchwork_private.binned
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
-declare
-    granted text[] := batchwork_private.branches(who, 'edit', false);
-    excluded text[] := batchwork_private.branches(who, 'edit', true) || array(
-        select batchwork_private.branch(binned.path)
-        from batchwork_private.binned,
-            jsonb_populate_recordset(null::batchwork_private.permissions, binned.permissions) permission
-        join batchwork_private.live_roles role on role.id = permission.role_id
-        where permission.excluded and pg_has_role(batchwork_private.role_oid(who), role.oid, 'member')
-            and not (select batchwork_private.is_admin(who)));
-begin
-    return query select * from batchwork_private.binned where batchwork_private.covers(path, granted, excluded);
-end $$;
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+    select * from batchwork_private.permitted_in_bin(batchwork_private.role_oid(who), 'edit')
+$$;
 
 create or replace view batchwork.recycle_bin with (security_invoker) as
 select path, process ->> 'kind' as kind, process ->> 'description' as description, process ->> 'body' as body,
@@ -122,6 +113,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set jit 
 declare
     latest batchwork_private.binned;
     new_parent integer;
+    ids integer[];
     was_maintaining boolean;
 begin
     perform batchwork_private.require_edit(who, target);
@@ -156,6 +148,12 @@ begin
     select kept.* from taken, jsonb_populate_recordset(null::batchwork_private.permissions, taken.permissions) kept
     where kept.role_id in (select id from batchwork_private.live_roles);
     perform batchwork_private.compile_process(path) from batchwork_private.subtree(target);
+    if not batchwork_private.is_admin(who) then
+        -- All of it is new to a reviewer, but the history of its runs is still kept as approved.
+        ids := array(select id from batchwork_private.subtree(target));
+        perform batchwork_private.keep_approved(ids);
+        update batchwork_private.edits set approved = '{}' where process_id = any(ids) and approved is not null;
+    end if;
     perform batchwork_private.finish_placement(who, target);
     perform batchwork_private.set_maintenance(was_maintaining);
 end $$;
@@ -171,7 +169,14 @@ create or replace function batchwork_private.empty_bin_for(who batchwork_private
 returns void
 language sql security definer set search_path = pg_catalog, pg_temp as $$
     select batchwork_private.require_admin(who, 'empty the recycle bin');
-    delete from batchwork_private.binned where batchwork_private.is_within(path, target);
+    with forgotten as (
+        delete from batchwork_private.binned where batchwork_private.is_within(path, target) returning process_id, path
+    ), edits as (
+        delete from batchwork_private.edits where process_id in (select process_id from forgotten)
+    )
+    select batchwork_private.log_audit(
+        'empty_recycle_bin', target, null, jsonb_build_object('paths', array_agg(path)), null)
+    from forgotten having count(*) > 0;
 $$;
 
 create or replace function batchwork.empty_recycle_bin(path text default '') returns void

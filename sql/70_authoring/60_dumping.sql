@@ -145,7 +145,8 @@ $$;
 create or replace function batchwork_private.dump_jobs(top text) returns text
 language sql as $$
     with job as (
-        select * from batchwork.scheduled_jobs where repeat is not null and batchwork_private.is_within(job_name, top)
+        select * from batchwork.scheduled_jobs
+        where repeat is not null and batchwork_private.is_within(job_name, top) and batchwork_private.is_own_job(owner)
     )
     select concat((
         select string_agg(concat(e'\n', batchwork_private.insert_of('dumped_calendars', columns, to_jsonb(calendar)), (

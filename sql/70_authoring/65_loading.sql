@@ -85,12 +85,13 @@ begin
     )
     delete from pg_temp.dumped_holidays where calendar not in (select name from created);
     update pg_temp.dumped_scheduled_jobs dumped
-    set id = (select id from batchwork.scheduled_jobs where (owner, name) = (dumped.owner, dumped.name));
+    set id = (select id from batchwork.scheduled_jobs where (owner, name) = (dumped.owner, dumped.name))
+    where batchwork_private.is_own_job(dumped.owner);
     perform batchwork_private.load_rows('holidays', 'calendar, day');
     for pair in
         select dumped.ctid as row_id, job.id
         from pg_temp.dumped_scheduled_jobs dumped join batchwork.scheduled_jobs job using (job_name, owner)
-        where dumped.id is null and job.name is null and job.repeat is not null
+        where dumped.id is null and job.name is null and job.repeat is not null and batchwork_private.is_own_job(owner)
             and (job.fired_at = dumped.fired_at or job.repeat = dumped.repeat)
         order by (select count(*) from (
             select pg_catalog.jsonb_each(pg_catalog.to_jsonb(job))

@@ -16,7 +16,7 @@ lateral (
 comment on view batchwork.run_details is 'A row per run: whether it was, can be and needs to be resumed.';
 comment on column batchwork.run_details.resumed_as is 'The run that resumed this one, while that is in the log.';
 comment on column batchwork.run_details.can_resume is
-    'It has ended, is not a test run, and has no resumed_as. resume also checks the process and the owner''s rights.';
+    'It has ended, is not a test run, and has no resumed_as. resume also checks the process and the rights.';
 comment on column batchwork.run_details.worth_resuming is
     'It can be resumed, and was canceled, has a failed step or has rejected records to try again.';
 

@@ -1,8 +1,3 @@
-alter table batchwork_private.kept_reports enable row level security;
-drop policy if exists owners_read on batchwork_private.kept_reports;
-create policy owners_read on batchwork_private.kept_reports for select
-using (exists (select from batchwork_private.steps where run_id = kept_reports.run_id and step_no = 0));
-
 create or replace view batchwork.run_reports with (security_invoker) as
 select run_id, step.path, kept.name as report, kept.format,
     batchwork_private.report_file_name(kept) as file_name,
@@ -10,7 +5,8 @@ select run_id, step.path, kept.name as report, kept.format,
         else 'failed' end as status,
     case when kept.content is null then step.shown_message end as message, kept.content
 from batchwork_private.kept_reports kept
-join batchwork_private.shown_steps step using (run_id, step_no);
+join batchwork_private.shown_steps step using (run_id, step_no)
+where not is_named;
 comment on view batchwork.run_reports is 'The reports that are kept with each run.';
 comment on column batchwork.run_reports.status is 'pending, ready or failed.';
 comment on column batchwork.run_reports.message is 'Why it failed, or what it waits for.';
@@ -35,4 +31,3 @@ comment on column batchwork.report_parameters.used is 'The report''s query reads
 comment on column batchwork.report_parameters.offered is 'The process declares it, with this type.';
 
 grant select on batchwork.run_reports, batchwork.report_parameters to public;
-call batchwork_private.expose('kept_reports');

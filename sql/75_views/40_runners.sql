@@ -12,7 +12,7 @@ from batchwork_private.live_runners runner, lateral (
     select count(*) as workers, count(*) filter (where id in (select worker_id from batchwork_private.claims)) as busy
     from batchwork_private.workers where runner_id = runner.id and gone_at is null
 ) counts
-where (select batchwork_private.is_user(current_user));
+where (select batchwork_private.may_monitor(current_user));
 comment on view batchwork.runners is 'The runners that are up.';
 comment on column batchwork.runners.name is 'Its host and process id.';
 comment on column batchwork.runners.queues is 'The queues that it serves.';
@@ -32,16 +32,16 @@ comment on column batchwork.error_log.level is 'info, warning or error.';
 comment on column batchwork.error_log.runner is 'The runner that it concerns, if any.';
 comment on column batchwork.error_log.message is 'What happened.';
 
+create or replace view batchwork_private.coming_jobs as
+(select id, job_name, owner from batchwork.scheduled_jobs where next_at is not null order by next_at limit 5000)
+union
+(select id, job_name, owner from batchwork.scheduled_jobs
+ where next_at is not null and repeat is not null order by next_at limit 5000);
+
 -- What the next jobs will need of a runner.
 create or replace view batchwork_private.coming_work as
 select compiled.needs, known.id as owner_id, min(job.job_name) as path
-from (
-    (select job_name, owner from batchwork.scheduled_jobs
-     where next_at is not null order by next_at limit 5000)
-    union
-    (select job_name, owner from batchwork.scheduled_jobs
-     where next_at is not null and repeat is not null order by next_at limit 5000)
-) job
+from (select distinct job_name, owner from batchwork_private.coming_jobs) job
 join batchwork_private.roles known on known.name = job.owner
 join batchwork.processes process on process.path = job.job_name,
 lateral (

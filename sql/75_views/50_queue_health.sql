@@ -141,7 +141,9 @@ set enable_seqscan = off set jit = off as $$
 declare
     owners integer[] := batchwork_private.own_role_ids(who);
 begin
-    return array(select run_id from batchwork_private.unfinished_runs where owner_id = any(owners));
+    return array(
+        select run_id from batchwork_private.unfinished_runs
+        where owner_id = any(owners) or process_id in (select * from batchwork_private.watched_ids(who, 'view')));
 end $$;
 
 create or replace view batchwork.active_runs with (security_invoker) as

@@ -1,16 +1,11 @@
 -- keep_history. An index by age would slow every run, so runners walk the primary keys instead,
 -- a slice at a time, and start again at the end.
 
--- keep_history can be as long as an interval can, which is longer than a timestamp reaches back.
-create or replace function batchwork_private.kept_since(moment timestamptz, keep interval)
-returns timestamptz
-language sql stable
-return case when keep < '1000 years' then moment - keep else '-infinity' end;
-
 -- Nothing younger than this is past its own or the general keep_history.
 create or replace function batchwork_private.all_kept_since(moment timestamptz, keep interval) returns timestamptz
 language sql stable
-return batchwork_private.kept_since(moment, least(keep, (select min(keep_history) from batchwork.processes)));
+return batchwork_private.kept_since(moment, least(keep, (select min(keep_history) from batchwork.processes),
+    (select min(keep_history) from batchwork_private.binned)));
 
 -- This and prune_jobs look at the ids after `after_id`, and move it on: to null at their end.
 create or replace function batchwork_private.prune_runs(
@@ -25,15 +20,18 @@ begin
     if (select due_at from batchwork_private.steps where run_id > after_id order by run_id limit 1) > young then
         slice := 1;
     end if;
-    select max(run_id) as last_id, bool_or(due_at > young) as is_young,
-        array_agg(run_id) filter (
-            where step_no = 0 and finished_at <= batchwork_private.kept_since(moment, coalesce(
-                (select keep_history from batchwork.processes where id = process_id), keep))) as expired
-    into seen
-    from (
+    with step as (
         select run_id, step_no, process_id, due_at, finished_at from batchwork_private.steps
         where run_id > after_id order by run_id, step_no limit slice
-    ) step;
+    ), by_process as (
+        select array_agg(run_id) as run_ids, array_agg(finished_at) as ends, batchwork_private.kept_since(
+            moment, coalesce(batchwork_private.own_keep_history(process_id, keep), keep)) as since
+        from step where step_no = 0 and finished_at <= young group by process_id
+    )
+    select max(run_id) as last_id, bool_or(due_at > young) as is_young, (
+        select array_agg(run.id) from by_process, unnest(run_ids, ends) run (id, finished_at)
+        where run.finished_at <= since) as expired
+    into seen from step;
     if batchwork_private.trim_records(seen.expired) then
         removed := slice;
     else
@@ -58,7 +56,9 @@ begin
         where next_at is null and name is null and (last_due_at > young) is not true
             and case when repeat is null then last_due_at when enabled then greatest(until, last_due_at) end
                 <= batchwork_private.kept_since(moment, coalesce(
-                    (select keep_history from batchwork.processes where path = job_name), keep))
+                    (select case when editors = '{}' then keep_history
+                        else batchwork_private.own_keep_history(id, keep) end
+                     from batchwork.processes where path = job_name), keep))
             and (repeat is null or until is not null))
     into after_id, spent
     from (select ctid as row_id, * from batchwork.scheduled_jobs where id > after_id order by id limit slice) job;
@@ -95,6 +95,7 @@ begin
         select ctid from batchwork_private.events
         where logged_at < batchwork_private.kept_since(moment, greatest(keep, '1 day')) limit slice));
     more := found;
+    more := batchwork_private.prune_audit(moment, slice) or more;
     for sweep in select * from batchwork_private.sweeps loop
         if sweep.after_id = 0 then
             sweep.last_id := coalesce(case sweep.subject

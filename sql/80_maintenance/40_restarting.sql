@@ -21,6 +21,7 @@ begin
     perform pg_notify('batchwork_tick', 'revoked');
     perform batchwork_private.log_event('warning', null,
         format('services restarted by %s; runs canceled: %s', who, cardinality(running)));
+    perform batchwork_private.log_audit('restart_services', null, null, null, jsonb_build_object('canceled', running));
     return cardinality(running);
 end $$;
 

@@ -44,7 +44,7 @@ returns void
 language plpgsql as $$
 declare
     explanation text := format(
-        'the runner cannot log in as role "%s": %s. Give the role LOGIN, and the runner its '
+        'the runner cannot log in as role "%s": %s. Give the role LOGIN and CONNECT, and the runner its '
         'credentials: a line in the password file (~/.pgpass or PGPASSFILE), peer or a certificate',
         (select name from batchwork_private.live_roles where id = owner), left(reason, 2000));
 begin

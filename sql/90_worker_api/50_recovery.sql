@@ -123,6 +123,7 @@ begin
     perform batchwork_private.find_lost_runners(batchwork_private.own_runner(who, of_runner));
     perform batchwork_private.recover_work();
     perform batchwork_private.reclaim_unserved_locks();
+    perform batchwork_private.enforce_rights(of_runner);
     return json_build_object(
         'revoked', array(
             select worker_no from batchwork_private.workers

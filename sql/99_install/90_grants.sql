@@ -27,6 +27,7 @@ begin
             case when to_regproc('batchwork_private.' || name) is null then 'select on' else 'execute on routine' end,
             name);
     end loop;
+    execute current_setting('batchwork.exposed_columns');
 end $$;
 
 grant execute on all routines in schema batchwork to public;

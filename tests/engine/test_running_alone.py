@@ -59,7 +59,7 @@ def test_it_follows_a_move(close):
 
 def test_an_editors_default_on_the_group_needs_approval(close):
     editor, clerk = role_with(close, "edit", "close"), role_with(close, "run", "close")
-    job = clerk.insert("scheduled_jobs", job_name="close/sub/post", fired_at="2100-01-01")
+    job = clerk.insert("scheduled_jobs", job_name="close/sub/post", repeat="yearly")
     with pytest.raises(psycopg.errors.InsufficientPrivilege, match="while job"):
         declare(editor, default_sql="current_date")
     clerk.execute("delete from batchwork.scheduled_jobs where id = %s", job.id)

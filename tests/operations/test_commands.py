@@ -129,7 +129,7 @@ def test_a_mistake_gets_one_line(db):
         assert "Invalid value" in call(db, command, "9" * 30, code=2)
     for misuse in "log --status done", "log --sort x", "log --page 0", "rejects 1 --csv --json":
         assert "Error" in call(db, *misuse.split(), code=2)
-    assert "no rights" in call(db.new_role("stranger"), "status", code=1)
+    assert "may not see" in call(db.new_role("stranger"), "status", code=1)
     assert "\\x1b" in call(db, "submit", HOSTILE, code=1)
 
 

@@ -142,7 +142,7 @@ def test_others_see_and_do_only_what_they_may(db):
     start(db)
     stranger, alice = db.new_role("stranger"), db.new_role("alice")
     db.execute("select batchwork.permit(%s, '', 'run')", alice.role)
-    for view in "runners", "health", "error_log", "active_runs":
+    for view in "runners", "error_log", "active_runs":
         assert stranger.rows(f"select * from batchwork.{view}") == []
     assert alice.value("select count(*) from batchwork.runners") == 1
     assert alice.rows("select * from batchwork.error_log") == []

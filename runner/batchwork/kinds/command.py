@@ -80,15 +80,20 @@ def _run(task: Task, output: Transcript) -> int:
 def _environment(task: Task) -> dict[str, str]:
     return {
         **{name: os.environ[name] for name in INHERITED if name in os.environ},
+        **_parameters(task),
         **{name: fill(task, value) for name, value in task.options["env"].items()},
-        **{
-            f"BATCHWORK_PARAM_{name.upper()}": as_text(value)
-            for name, value in task.params.items()
-            if value is not None
-        },
         "BATCHWORK_RUN_ID": str(task.run_id),
         "BATCHWORK_KEY": task.key,
     }
+
+
+def _parameters(task: Task) -> dict[str, str]:
+    variables = {}
+    for name, value in task.params.items():
+        if (variable := f"BATCHWORK_PARAM_{name.upper()}") in variables:
+            raise BatchworkError(f"two parameters, which differ only in case, would be {variable}")
+        variables[variable] = value
+    return {name: as_text(value) for name, value in variables.items() if value is not None}
 
 
 @contextlib.contextmanager

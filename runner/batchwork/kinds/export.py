@@ -9,9 +9,9 @@ from typing import IO
 
 from batchwork.errors import BatchworkError
 from batchwork.files.confine import inside
-from batchwork.files.patterns import fill_in
 from batchwork.files.write.query import Query
 from batchwork.files.write.text import write_csv, write_json_lines
+from batchwork.placeholders import fill_file_name
 from batchwork.resources import Resources
 from batchwork.task import Task
 
@@ -25,12 +25,12 @@ def available(resources: Resources) -> bool:
 def execute(task: Task) -> None:
     assert task.resources.files
     options = task.options
-    name = fill_in(options["file"], {"run_id": task.run_id, **task.params}, _part_of_a_name)
+    name = fill_file_name(task, options["file"])
     path, suffix = inside(task.resources.files, name), Path(name).suffix.lower()
-    if path.is_dir():
-        raise BatchworkError(f"cannot write {name}: it is a folder")
     query = Query(task, task.body)
     try:
+        if path.is_dir():
+            raise BatchworkError(f"cannot write {name}: it is a folder")
         with _replacing(path, task.key) as file:
             match options["format"] or FORMATS.get(suffix, "csv"):
                 case "xlsx":
@@ -53,14 +53,6 @@ def execute(task: Task) -> None:
     except OSError as error:
         raise BatchworkError(f"cannot write {name}: {error.strerror}") from error
     task.message = f"wrote {name}"
-
-
-def _part_of_a_name(value: str) -> str:
-    if "/" in value or value in (".", "..") or not value.isprintable():
-        raise BatchworkError(
-            f"{value!r} cannot be part of a file's name: it leads outside its folder"
-        )
-    return value
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from batchwork import __version__
 from batchwork.errors import BatchworkError
-from batchwork.placeholders import PLACEHOLDER, as_json, as_text, fill, fill_json
+from batchwork.placeholders import PLACEHOLDER, as_json, as_text, fill, fill_json, fill_path
 from batchwork.resources import Resources
 from batchwork.task import Task
 from batchwork.transcript import Transcript
@@ -32,7 +32,7 @@ def execute(task: Task) -> None:
     url, (content, content_type) = _url(task), _content(task)
     method = options["method"] or ("GET" if content is None else "POST")
     headers = _headers(task, content_type)
-    login = fill(task, options["basic_auth"] or "")
+    login = _login(task)
     if login:
         headers[b"authorization"] = b"Basic " + base64.b64encode(login.encode())
     # The template, since the address itself may be a secret.
@@ -66,17 +66,20 @@ def _url(task: Task) -> str:
     template: str = task.options["url"]
     start = match[0] if (match := PLACEHOLDER.match(template)) else ""  # a secret address
     path, mark, query = template.removeprefix(start).partition("?")
-    path = "/".join(_segment(task, segment) for segment in path.split("/"))
+    path = fill_path(task, path, _encode)
     parts = urlsplit(fill(task, start) + path + mark + fill(task, query, _encode))
     query = "&".join(filter(None, [parts.query, _encode_pairs(task, task.options["query"])]))
     return parts._replace(query=query).geturl()
 
 
-def _segment(task: Task, template: str) -> str:
-    segment = fill(task, template, _encode)
-    if segment != template and segment in ("", ".", ".."):  # which would name another resource
-        raise BatchworkError(f'{template} in the path of the url may not be "{segment}"')
-    return segment
+def _login(task: Task) -> str:
+    """The first colon ends the user's name, so no value may bring one before the template's."""
+    template: str = task.options["basic_auth"] or ""
+    user, colon, password = template.partition(":")
+    user = fill(task, user)
+    if colon and ":" in user:
+        raise BatchworkError('the user in "basic_auth" may not have a colon in it')
+    return user + colon + fill(task, password)
 
 
 def _encode(value: str) -> str:

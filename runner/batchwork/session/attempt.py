@@ -15,7 +15,7 @@ from batchwork.session.connection import BEGIN_OWN, Session
 from batchwork.session.pool import Sessions
 
 
-def error_notes(error: BaseException, *, with_traceback: bool) -> Notes:
+def _describe_error(error: BaseException, *, with_traceback: bool) -> Notes:
     if isinstance(error, psycopg.Error) and error.sqlstate:
         diag = error.diag
         notes: Notes = {
@@ -85,6 +85,13 @@ class Attempt:
         self._key = self._key or self.work.calls.step_key(self.run_id, self.step_no)
         return self._key
 
+    def error_notes(self, error: BaseException, *, with_traceback: bool = False) -> Notes:
+        hide = self.session.notices.hide_secrets
+        return {
+            name: hide(text) if isinstance(text, str) and name != "sqlstate" else text
+            for name, text in _describe_error(error, with_traceback=with_traceback).items()
+        }
+
     def all_notes(self) -> Notes:
         notices = self.session.notices
         if not notices.lines:
@@ -121,7 +128,7 @@ class Attempt:
                 raise ConnectionError(f"its connection was lost: {describe(error)}") from error
             db.close()  # a handler has closed it, or left it in a state that nothing follows
         is_python = self.work.segment.executor in ("handler", "kind")
-        self.notes |= error_notes(error, with_traceback=is_python)
+        self.notes |= self.error_notes(error, with_traceback=is_python)
         self.report(failed=True)
         if not db.closed:
             self.session.reset()

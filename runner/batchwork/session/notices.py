@@ -14,6 +14,7 @@ LONGEST_LINE = 2000
 class Notices:
     def __init__(self, pgconn: PGconn) -> None:
         self.on_next_step: Callable[[int], None] | None = None
+        self.hide_secrets: Callable[[str], str] = str  # from what the work in hand says
         self._pass_on = pgconn.notice_handler  # to those that a handler adds to ctx.db
         pgconn.notice_handler = self.receive
         self.clear()
@@ -40,7 +41,7 @@ class Notices:
                 self._pass_on(notice)
 
     def add(self, severity: str, text: str) -> None:
-        text = text[:LONGEST_LINE]
+        text = self.hide_secrets(text)[:LONGEST_LINE]
         if severity == "WARNING" and self.warning is None:
             self.warning = text
         if len(self.lines) < MOST_LINES:

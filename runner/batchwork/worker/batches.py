@@ -10,7 +10,7 @@ import psycopg
 from batchwork.errors import StepFailed
 from batchwork.jsontext import loads
 from batchwork.protocol import Move, Notes
-from batchwork.session.attempt import Attempt, error_notes
+from batchwork.session.attempt import Attempt
 from batchwork.session.connection import BEGIN_OWN
 from batchwork.worker.collisions import Collisions
 from batchwork.worker.signals import Signals
@@ -92,7 +92,7 @@ class Batch:
             except psycopg.Error as error:
                 if self._session.db.closed or not records.is_repeatable:
                     raise
-                move = self._judge(move, None, error_notes(error, with_traceback=False))
+                move = self._judge(move, None, self._attempt.error_notes(error))
             except TransactionFailed as failure:
                 move = self._judge(failure.move, failure.position, failure.notes)
         self._roll_back()

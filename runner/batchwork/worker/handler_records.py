@@ -7,7 +7,7 @@ from typing import Any
 from batchwork.forking.child import Interrupted
 from batchwork.handlers import Context, Record
 from batchwork.protocol import Move, Notes
-from batchwork.session.attempt import Attempt, error_notes
+from batchwork.session.attempt import Attempt
 from batchwork.worker.batches import Records, TransactionFailed
 from batchwork.worker.handler_params import load_params
 from batchwork.worker.handler_steps import (
@@ -57,7 +57,7 @@ class HandlerRecords(Records):
                 raise
             if not self.session.in_transaction:
                 raise TransactionEnded from error
-            span.failure = error_notes(error, with_traceback=True)
+            span.failure = self.attempt.error_notes(error, with_traceback=True)
             if not move["is_guarded"]:
                 raise TransactionFailed(move, span.failed_at, span.failure) from error
             self.session.notices.drop_unkept()

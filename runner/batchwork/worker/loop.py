@@ -82,6 +82,8 @@ class Worker:
         done = 0
         for segment in claim.segments:
             work = Work(self._calls, self._sessions, session, claim, segment)
+            # SQL cannot know a secret, and could test its guesses by seeing them hidden.
+            session.notices.hide_secrets = self._hide if segment.executor == "handler" else str
             session.use_plans_for(segment.time_zone)
             while done < segment.last:
                 if (
@@ -94,6 +96,9 @@ class Worker:
                 done = self._execute(Attempt(work, done + 1, segment.run_id, segment.step_no))
         self._progress.close(done)
         return done
+
+    def _hide(self, text: str) -> str:
+        return self._resources.hide_secrets(text, self._admin.db.info.password)
 
     def _execute(self, attempt: Attempt) -> int:
         """Does this step, and perhaps later ones of its segment. Returns the index of the last."""

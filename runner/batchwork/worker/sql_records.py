@@ -4,7 +4,7 @@ import psycopg
 
 from batchwork.errors import BatchworkError
 from batchwork.protocol import Move, Notes
-from batchwork.session.attempt import Attempt, error_notes
+from batchwork.session.attempt import Attempt
 from batchwork.session.connection import BEGIN_OWN
 from batchwork.worker.batches import Records
 from batchwork.worker.sql_steps import send_statements
@@ -48,7 +48,7 @@ class OutsideRecords(Records):
         try:
             send_statements(session, self.batch["columns"], record)
         except psycopg.Error as error:
-            failure = error_notes(error, with_traceback=False)
+            failure = self.attempt.error_notes(error)
             session.rollback()
         reset = self.sql.end_record(self.settings)
         after = self.sql.after_span(move["state"], int(not failure), 0, position, failure)

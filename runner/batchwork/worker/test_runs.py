@@ -7,7 +7,7 @@ import psycopg
 from batchwork.errors import StepFailed
 from batchwork.jsontext import loads
 from batchwork.protocol import Notes
-from batchwork.session.attempt import Attempt, error_notes
+from batchwork.session.attempt import Attempt
 from batchwork.session.connection import BEGIN_OWN
 from batchwork.worker.batches import Batch
 from batchwork.worker.sql_records import TestRecords
@@ -31,7 +31,7 @@ def run(attempt: Attempt) -> None:
                 outcome, failure = _run_records(step, loads(outcome)[1])
         except psycopg.Error as error:
             session.send("rollback to batchwork")
-            outcome, failure = None, error_notes(error, with_traceback=False)
+            outcome, failure = None, attempt.error_notes(error)
         notes = step.all_notes() | failure
         session.reset_in_transaction("release batchwork")
         segment = work.calls.advance_test(work.claim.id, outcome, notes, failed=bool(failure))

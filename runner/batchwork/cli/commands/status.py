@@ -11,7 +11,6 @@ from batchwork.cli.options import db_option, json_option
 from batchwork.cli.render import cells
 from batchwork.cli.render.tables import Column, styled, table, terminal
 from batchwork.database import Connection
-from batchwork.errors import BatchworkError
 
 LEVELS = ["info", "warning", "error"]
 HEALTH = "select * from batchwork.health"
@@ -46,11 +45,6 @@ def status(db: str | None, watch: float | None, as_json: bool) -> None:
 
 
 def _status(console: Console, db: Connection, as_json: bool) -> tuple[Text, bool]:
-    if not reading.fetch(db, "select 1 as one from batchwork.settings"):
-        raise BatchworkError(
-            f'permission denied: role "{db.info.user}" has no rights in Batchwork'
-            " (an administrator can call batchwork.permit)"
-        )
     if as_json:
         text = reading.json_text(db, STATUS)
         return Text(text), json.loads(text)["healthy"]

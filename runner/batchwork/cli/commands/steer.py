@@ -58,10 +58,13 @@ def resume(db: str | None, run_id: int, wait: bool, as_json: bool) -> None:
 @yes_option
 @json_option
 def clear(db: str | None, run_id: int | None, yes: bool, as_json: bool) -> None:
-    """Remove one ended run from the log, or all of them."""
+    """Remove one ended run from the log, or all of them.
+
+    Only an administrator removes a run that is within its process's own keep_history.
+    """
     with open_database(db) as connection:
         if run_id is None:
-            _ask("Remove every ended run that you can see, with its rejects and reports?", yes)
+            _ask("Remove every ended run that you may clear, with its rejects and reports?", yes)
         count = _call(connection, "clear_finished", run_id)
     click.echo(json.dumps({"cleared": count}) if as_json else f"Cleared {_runs(count)}.")
 

@@ -13,12 +13,12 @@ from batchwork.files.load.copying import Copier
 from batchwork.files.load.destination import Destination
 from batchwork.files.load.inbox import BATCH_ID, File
 from batchwork.files.load.writer import Writer
-from batchwork.files.patterns import fill_in
 from batchwork.files.read.columns import Column
 from batchwork.files.read.grid import BadFileError, Format
 from batchwork.files.read.layout import TableColumn, import_layout
 from batchwork.files.read.reader import Reader
 from batchwork.files.read.table import open_table
+from batchwork.placeholders import fill_file_name
 from batchwork.task import Task
 
 
@@ -27,7 +27,7 @@ class Import:
         self._task = task
         self._batch = Batch(task)
         self._mode: str = task.options["mode"]
-        self._pattern = fill_in(task.options["file"], task.params, glob.escape)
+        self._pattern = fill_file_name(task, task.options["file"], glob.escape)
         self._destination = Destination(task.db, task.options["table"])
         self._table: str = self._destination.name
         self._columns = list(self._describe())
