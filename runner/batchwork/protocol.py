@@ -231,8 +231,8 @@ class WorkerCalls(_Calls):
         """One of leave, alone and shared."""
         return str(self._call("keep_batch", self.id, claim, has_collided))
 
-    def waits_for_sibling(self, claim: int) -> bool:
-        return bool(self._call("waits_for_sibling", self.id, claim))
+    def is_colliding(self, claim: int) -> bool:
+        return bool(self._call("is_colliding", self.id, claim))
 
     def advance_test(
         self, claim: int, outcome: str | None, notes: Notes, *, failed: bool

@@ -208,7 +208,7 @@ begin
             array[(step.run_id, step.step_no)::batchwork_private.step_id], to_back => true);
         return 'leave';
     end if;
-    return case when is_alone then 'alone' else 'shared' end;
+    return case when is_alone and batchwork_private.count_batch_workers(step) = 1 then 'alone' else 'shared' end;
 end $$;
 
 call batchwork_private.expose('most_test_rejects');

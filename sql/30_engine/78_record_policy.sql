@@ -65,6 +65,9 @@ return case
     when clock_timestamp() > state.timeout_at then 'step'
     -- No record can be tried alone, and what has run out may have gone to those before it.
     when state.is_atomic and failure ->> 'sqlstate' = '53200' then 'step'
+    -- NOWAIT or a short lock_timeout may have met another worker's lock, and trying alone costs little.
+    when state.is_shared and failure ->> 'sqlstate' = '55P03'
+        and clock_timestamp() < state.span_began + interval '500 ms' then 'passing'
     else batchwork_private.judge_error(failure ->> 'sqlstate')
 end;
 

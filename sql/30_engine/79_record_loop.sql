@@ -148,7 +148,8 @@ begin
         'state', state::text, 'move', state.move, 'position', state.first + state.processed, 'count', state.count,
         'done', state.done + state.processed, 'is_guarded', batchwork_private.is_guarded(state),
         'savepoints', case when state.is_atomic then 2000 else batchwork_private.savepoints_left(state) end,
-        'checks', state.checks_spans, 'may_collide', state.is_shared and state.most > 1,
+        'checks', state.checks_spans,
+        'may_collide', least(state.most, state.most_after_conflict) > 1 and not state.is_atomic,
         'conflicts', state.conflicts, 'makes_way', state.makes_way, 'failure', case state.move
             when 'fail' then state.failure when 'commit' then state.rejected -> 0 end);
 end $$;

@@ -68,6 +68,13 @@ begin
             and (not job.enabled or job.next_at is not null or (batchwork_private.state_of(job.id)).problem is not null)
             and not batchwork_private.can_act_as(me, role.oid);
     end if;
+    perform batchwork_private.fail('BW005',
+        format('"%s" cannot be deleted while run %s may need its undo', step.path, step.run_id),
+        'Cancel the run, and wait for it to end.')
+    from batchwork_private.unfinished_runs run join batchwork_private.batches batch using (run_id),
+        batchwork_private.step_at(batch.run_id, batch.step_no) step
+    where step.process_id = any(gone.ids) and step.finished_at is null
+        and batch.definition @> '{"transaction_mode": "rollback"}' and batch.definition ->> 'undo' is not null;
     perform batchwork_private.cancel_run(run_id, 'its process was deleted')
     from (
         select run_id from batchwork_private.unfinished_runs

@@ -150,9 +150,9 @@ begin
         batchwork_private.own_claim(of_worker, claim), batchwork_private.own_worker(of_worker), has_collided);
 end $$;
 
--- Whether a worker's backend waits for a lock of another worker of its batch. Extending a table is over too soon
--- to count.
-create or replace function batchwork_private.waits_for_sibling(of_worker integer, claim bigint) returns boolean
+-- Whether a worker's backend waits for a lock of another worker of its batch, or is in a deadlock with anyone.
+-- Extending a table is over too soon to count.
+create or replace function batchwork_private.is_colliding(of_worker integer, claim bigint) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     own batchwork_private.claims := batchwork_private.own_claim(of_worker, claim);
@@ -165,7 +165,12 @@ begin
         select from batchwork_private.claims
         where action in ('records', 'undo') and run_ids[1] = own.run_ids[1] and step_nos[1] = own.step_nos[1]
             and backend_pids && blockers
-    ) and exists (select from pg_locks where pid = own.backend_pids[1] and not granted and locktype <> 'extend');
+    ) and exists (select from pg_locks where pid = own.backend_pids[1] and not granted and locktype <> 'extend')
+    or own.backend_pids[1] in (
+        with recursive blocker (pid) as (
+            select unnest(blockers) union select unnest(pg_blocking_pids(pid)) from blocker
+        )
+        table blocker);
 end $$;
 
 -- Records what became of a test run's step, and returns the segment of the next, or null at the end.
@@ -192,4 +197,4 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
 $$;
 
 call batchwork_private.expose(
-    'claim', 'report_step', 'report_progress', 'keep_batch', 'waits_for_sibling', 'advance_test', 'step_key');
+    'claim', 'report_step', 'report_progress', 'keep_batch', 'is_colliding', 'advance_test', 'step_key');

@@ -62,6 +62,24 @@ def make_history(db, runs):
     return roles
 
 
+def make_watchers(db, runs):
+    """Each watches a subtree of 100 processes, which has every `step`th run up to `last`."""
+    watchers = {}
+    for name, step, last in ("watcher", 50, runs), ("rare", 4999, runs), ("old", 7, runs // 50):
+        db.define(name, kind="category")
+        ids = [db.define(f"{name}/{number}", "select 1").id for number in range(100)]
+        db.execute(
+            "update batchwork_private.steps set process_id = (%s::int[])[1 + abs(hashint8(run_id)) %% 100]"
+            " where run_id %% %s = 0 and run_id <= %s",
+            *(ids, step, last),
+        )
+        watchers[name] = db.new_role(name)
+        db.execute("select batchwork.permit(%s, %s, 'view')", watchers[name].role, name)
+        db.execute("select batchwork.permit(%s, 'job', 'run')", watchers[name].role)
+    db.execute("vacuum analyze batchwork_private.steps")
+    return watchers
+
+
 def claim_and_run(session):
     """From submit to finished, which includes a claim."""
     run_id = session.submit("job")
@@ -92,7 +110,7 @@ def measure_role(db, session, expected):
 
 def reading(bench, runs):
     with bench.database() as db:
-        roles = make_history(db, runs)
+        roles = make_history(db, runs) | make_watchers(db, runs)
         workloads.start_runners(db)
         figures = {
             name: measure_role(db, session, 10 if name == "few" else 100)

@@ -133,3 +133,18 @@ def test_a_chunked_body_cannot_commit_by_itself(marked):
         True,
         [],
     )
+
+
+def test_a_batch_is_not_deleted_while_it_may_need_its_undo(marked):
+    body = f"insert into marks values (item.id); {Gate.PASS} where item.id = 3"
+    rollback = {"transaction_mode": "rollback", "undo": "delete from marks where id = item.id"}
+    marked.define("p", body, items=series(5), transaction_type="async", pool=1, **rollback)
+    gate, run_id = Gate(marked), marked.submit("p")
+    marked.start_runner("--workers", 1)
+    gate.wait_for()
+    with pytest.raises(psycopg.Error, match="may need its undo"):
+        marked.execute("delete from batchwork.processes")
+    marked.execute("select batchwork.cancel(%s)", run_id)
+    marked.wait_for_end(run_id)
+    marked.execute("delete from batchwork.processes")
+    assert marks(marked) == []

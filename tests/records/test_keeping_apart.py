@@ -144,3 +144,33 @@ def test_a_body_that_commits_is_not_repeated_when_completing_its_record_fails(ma
         True,
         [1, 2],
     )
+
+
+def make_totals(db, rows):
+    db.execute(f"create table totals as select id, 0 as n from generate_series(0, {rows}) id")
+    db.execute("alter table totals add primary key (id)")
+    return f"update totals set n = n + 1 where id = abs(hashint8(item.id)) % {rows}"
+
+
+@pytest.mark.parametrize("spread", ["sync", "async"])
+@pytest.mark.parametrize("form", ["sql", "handler"])
+def test_two_batches_on_the_same_rows_wait_for_no_deadlock_check(marked, form, spread):
+    statement = f"begin {make_totals(marked, 50)}; exception when others then null; end"
+    items = series(1500) + " order by random()"
+    forms.define(marked, form, statement, items, transaction_type=spread)
+    marked.superuser().execute(f"alter database {marked.name} set deadlock_timeout = '10 min'")
+    marked.start_runner(*forms.IMPORT, "--workers", 4)
+    marked.wait_until("select count(*) = 4 from batchwork_private.workers")
+    runs = [marked.submit(form), marked.submit(form)]
+    assert {marked.wait_for_end(run_id).result for run_id in runs} == {"success"}
+    assert marked.value("select sum(n) from totals") == 3000
+
+
+def test_nowait_does_not_fail_a_batch_on_its_own_locks(marked):
+    update = make_totals(marked, 20)
+    lock = "select from totals where id = abs(hashint8(item.id)) % 20 for update nowait"
+    marked.define("p", f"{lock}; {update}", items=series(8000), transaction_type="async")
+    marked.start_runner("--workers", 4)
+    marked.wait_until("select count(*) = 4 from batchwork_private.workers")
+    assert marked.wait_for_end(marked.submit("p")).result == "success"
+    assert marked.value("select sum(n) from totals") == 8000

@@ -16,7 +16,7 @@ from batchwork.worker.collisions import Collisions
 from batchwork.worker.signals import Signals
 
 SECONDS_BETWEEN_LOOKS = 0.2
-COLLISION = {"sqlstate": "40P01", "message": "its workers waited for each other's locks"}
+COLLISION = {"sqlstate": "40P01", "message": "its records' locks collided with another transaction's"}
 
 
 class Records(ABC):

@@ -1,7 +1,7 @@
-"""Noticing that a worker waits for another worker of its batch.
+"""Noticing that a worker waits for another worker of its batch, or is in a deadlock.
 
-Their transactions hold many records each, so they are likely to deadlock, and the server would take a second
-to notice. A short lock_timeout would be simpler, but a body that catches errors would take it for its own.
+A transaction that holds many records makes deadlocks that no record would, and the server takes a second to
+notice each. A body that catches errors would take that error, or a short lock_timeout's, for its own.
 """
 
 import contextlib
@@ -54,6 +54,6 @@ class Collisions:
             while not self._ended.wait(self._pause):
                 self._pause = min(self._pause * 1.1, MOST_SECONDS)
                 with self._canceling:
-                    if self.is_wanted and work.calls.waits_for_sibling(work.claim.id):
+                    if self.is_wanted and work.calls.is_colliding(work.claim.id):
                         self._has_collided, self._pause = True, FIRST_SECONDS
                         work.session.db.cancel_safe()
