@@ -53,7 +53,9 @@ RUNS = """
 drop policy if exists owners_read on batchwork_private.attempts;
 drop policy if exists owners_read on batchwork_private.rejects;
 drop policy if exists owners_read on batchwork_private.kept_reports;
-create index runs_by_process on batchwork_private.steps (process_id, run_id) where step_no = 0;
+alter table batchwork_private.kept_reports disable row level security;
+-- Only a query that names process_id > 0 can use it, so the engine's own never do.
+create index runs_by_process on batchwork_private.steps (process_id, run_id) where step_no = 0 and process_id > 0;
 """
 
 

@@ -7,8 +7,14 @@ returns setof batchwork_private.binned
 language plpgsql stable as $$
 declare
     login oid := batchwork_private.other_login(who);
-    granted text[] := batchwork_private.role_branches(who, wanted, false);
-    barred text[] := batchwork_private.role_branches(who, wanted, true) || array(
+    granted text[];
+    barred text[];
+begin
+    if not exists (select from batchwork_private.binned) then
+        return;
+    end if;
+    granted := batchwork_private.role_branches(who, wanted, false);
+    barred := batchwork_private.role_branches(who, wanted, true) || array(
         select batchwork_private.branch(binned.path)
         from batchwork_private.binned,
             jsonb_populate_recordset(null::batchwork_private.permissions, binned.permissions) permission
@@ -16,7 +22,6 @@ declare
         where excluded and batchwork_private.decides(privilege, excluded, wanted)
             and batchwork_private.applies_to(who, login, role.oid, excluded)
             and not (select batchwork_private.role_is_admin(who)));
-begin
     return query select * from batchwork_private.binned where batchwork_private.covers(path, granted, barred);
 end $$;
 
@@ -25,8 +30,7 @@ end $$;
 create or replace function batchwork_private.watched_ids(
     who batchwork_private.caller, privilege text, among integer[] default null
 ) returns setof integer
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp
-set plan_cache_mode = force_custom_plan set enable_seqscan = on set jit = off rows 100 as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set jit = off rows 100 as $$
 declare
     me oid := batchwork_private.role_oid(who);
     granted text[] := batchwork_private.role_branches(me, privilege, false);
@@ -92,15 +96,13 @@ create policy owners_and_watchers on batchwork_private.steps for select
 using (
     owner_id = any((select batchwork_private.own_role_ids(current_user))::integer[])
     or process_id in (select * from batchwork_private.watched_ids(current_user, 'view'))
-    or about_no is not null and exists (
-        select from batchwork_private.step_details where run_id = steps.run_id and step_no = steps.step_no offset 0)
 );
 
 do $$
 declare
     name text;
 begin
-    foreach name in array array['attempts', 'rejects', 'kept_reports'] loop
+    foreach name in array array['attempts', 'rejects'] loop
         execute format(
             'alter table batchwork_private.%1$I enable row level security;
              drop policy if exists owners_and_inspectors on batchwork_private.%1$I;
@@ -110,5 +112,5 @@ begin
     end loop;
 end $$;
 
-call batchwork_private.expose('watched_ids', 'step_outlines', 'step_details', 'attempts', 'rejects', 'kept_reports');
+call batchwork_private.expose('watched_ids', 'step_outlines', 'step_details', 'attempts', 'rejects');
 call batchwork_private.expose_columns('steps', 'batchwork_private.step_outlines');

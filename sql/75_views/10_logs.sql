@@ -45,22 +45,22 @@ begin
 end $$;
 
 -- Reading the newest runs backwards would pass everyone else's on the way to a role that has few.
--- So this names the newest thousand of its own and its watched runs, after a first element: the id from
+-- So this names the newest few hundred of its own and its watched runs, after a first element: the id from
 -- which the others go on.
 create or replace function batchwork_private.newest_runs(who batchwork_private.caller) returns bigint[]
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp
-set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
 declare
-    most constant integer := 1000;
+    most constant integer := 300;
     owners integer[] := batchwork_private.own_role_ids(who);
     watched integer[] := array(select batchwork_private.watched_ids(who, 'view'));
     newest bigint[];
-    each integer := 1;
+    each integer;
 begin
     -- The installer's runs are not in runs_by_owner. And whoever watches many of the newest needs no help.
-    if 1 = any(owners) or watched <> '{}' and (
-        select count(*) filter (where process_id in (select unnest(watched))) > most / 10
-        from (select process_id from batchwork_private.steps where step_no = 0 order by run_id desc limit most) run
+    if 1 = any(owners) or cardinality(watched) > most and (
+        select count(*) filter (where process_id in (select unnest(watched))) > 100
+        from (select process_id from batchwork_private.steps where step_no = 0 order by run_id desc limit 2000) run
     ) then
         return array[9223372036854775807];
     end if;
@@ -72,10 +72,11 @@ begin
         order by run_id desc limit most + 1);
     -- More and more from each process that may still have some of the newest.
     while watched <> '{}' loop
+        each := least(most + 1, greatest(4 * each, 1 + 2 * most / cardinality(watched)));
         with found as (
             select id, run_ids from unnest(watched) id, lateral (select array(
                 select run_id from batchwork_private.steps
-                where process_id = id and step_no = 0 and run_id > coalesce(newest[most + 1], 0)
+                where process_id = id and process_id > 0 and step_no = 0 and run_id > coalesce(newest[most + 1], 0)
                 order by process_id desc, run_id desc limit each)) own (run_ids)
             where run_ids <> '{}' offset 0
         ), merged as (
@@ -84,7 +85,6 @@ begin
         )
         select ids, array(select id from found where run_ids[each] > coalesce(ids[most + 1], 0))
         into newest, watched from merged;
-        each := least(most + 1, greatest(4 * each, most / greatest(1, cardinality(watched))));
     end loop;
     return coalesce(newest[most + 1], 0) || newest[:most];
 end $$;

@@ -1,12 +1,15 @@
-create or replace view batchwork.run_reports with (security_invoker) as
+create or replace view batchwork.run_reports with (security_barrier) as
 select run_id, step.path, kept.name as report, kept.format,
     batchwork_private.report_file_name(kept) as file_name,
     case when kept.content is not null then 'ready' when step.finished_at is null then 'pending'
         else 'failed' end as status,
-    case when kept.content is null then step.shown_message end as message, kept.content
+    case when kept.content is null
+        then coalesce(batchwork_private.waiting_for(current_user, run_id, step_no), step.message) end as message,
+    kept.content
 from batchwork_private.kept_reports kept
-join batchwork_private.shown_steps step using (run_id, step_no)
-where not is_named;
+join batchwork_private.steps step using (run_id, step_no)
+where exists (
+    select from batchwork_private.step_details where run_id = kept.run_id and step_no = kept.step_no offset 0);
 comment on view batchwork.run_reports is 'The reports that are kept with each run.';
 comment on column batchwork.run_reports.status is 'pending, ready or failed.';
 comment on column batchwork.run_reports.message is 'Why it failed, or what it waits for.';

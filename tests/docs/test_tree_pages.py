@@ -22,13 +22,16 @@ def test_groups(db):
 
 def test_permissions(db):
     ana, ben = db.new_role("ana"), db.new_role("ben")
-    permit, edit, approve = (text for _, text in code_blocks("docs/permissions.md", "sql"))
+    blocks = code_blocks("docs/permissions.md", "sql")
+    permit, edit, review, approve, audit = (text for _, text in blocks)
     db.execute(permit.replace("'ana'", f"'{ana.role}'").replace("'ben'", f"'{ben.role}'"))
     assert menu(ana) == menu(ben) == ["finance", "finance/close", "finance/close/post"]
     ben.execute(edit)
     with pytest.raises(InsufficientPrivilege, match="approve"):
         ana.submit("finance/close")
-    assert db.rows(approve) == [("finance/close/post", "select 3")]
+    assert db.rows(review) == [("finance/close/post", "body", "select 1", "select 3", ben.role, 1)]
+    db.execute(approve)
+    assert [row.action for row in db.rows(audit)][1:] == ["update processes", "approve"]
     ana.submit("finance/close")
     db.drain()
     assert db.column("select result from batchwork.task_log") == ["success"] * 2
