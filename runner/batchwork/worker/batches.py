@@ -16,7 +16,10 @@ from batchwork.worker.collisions import Collisions
 from batchwork.worker.signals import Signals
 
 SECONDS_BETWEEN_LOOKS = 0.2
-COLLISION = {"sqlstate": "40P01", "message": "its records' locks collided with another transaction's"}
+COLLISION = {
+    "sqlstate": "40P01",
+    "message": "its records' locks collided with another transaction's",
+}
 
 
 class Records(ABC):
