@@ -3,13 +3,20 @@ select batchwork_private.define_kind(name, description, 'runner', reaches_outsid
     options => own_options || '{
         "settle": {"type": "interval", "default": "5 seconds"},
         "encoding": {"type": "string"},
-        "delimiter": {"type": "string", "values": [",", ";", "\t", "|"]},
+        "delimiter": {"type": "string"},
+        "fixed_width": {"type": "array"},
         "sheet": {"type": "string"},
         "header": {"type": "boolean"},
+        "header_line": {"type": "number"},
+        "footer_lines": {"type": "number"},
+        "skip_rows": {"type": "array"},
+        "columns": {"type": "object"},
         "decimal_mark": {"type": "string", "values": [".", ","]},
-        "date_order": {"type": "string", "values": ["dmy", "mdy"]},
-        "total_rows": {"type": "string", "default": "refuse", "values": ["refuse", "skip", "load"]},
-        "ignore_columns": {"type": "array"}
+        "date_order": {"type": "string", "values": ["dmy", "mdy", "ymd"]},
+        "total_rows": {"type": "string", "values": ["refuse", "skip", "load"]},
+        "ignore_columns": {"type": "array"},
+        "round": {"type": "boolean", "default": false},
+        "allow_repeats": {"type": "boolean", "default": false}
     }')
 from (values
     ('import', 'Loads CSV or xlsx files into a table.', '{
@@ -25,6 +32,8 @@ from (values
         "directory": {"type": "string"},
         "separator": {"type": "string", "default": "_", "values": ["~", "@", ";", "_"]},
         "execution_mode": {"type": "string", "default": "serial", "values": ["serial", "parallel"]},
-        "auto_create_rule": {"type": "boolean", "default": false}
+        "auto_create_rule": {"type": "boolean", "default": false},
+        "must_balance": {"type": "boolean", "default": false},
+        "if_missing": {"type": "string", "values": ["error", "warning", "success"]}
     }')
 ) kind (name, description, own_options);

@@ -1,36 +1,4 @@
--- Amounts, dates and periods as people write them. Each function gives null for what it cannot read.
-
-create or replace function batchwork_private.read_amount(cell text, decimal_mark text) returns numeric
-language plpgsql immutable strict parallel safe as $$
-declare
-    digits text collate "C" := upper(btrim(cell) collate "C");
-    sign integer := 1;
-begin
-    if left(digits, 1) || right(digits, 1) in ('()', '<>') then
-        sign := -1;
-        digits := left(substr(digits, 2), -1);
-    elsif right(digits, 2) in ('CR', 'DR') then
-        sign := case right(digits, 2) when 'CR' then -1 else 1 end;
-        digits := left(digits, -2);
-    elsif left(digits, 1) in ('-', '+') then
-        sign := case left(digits, 1) when '-' then -1 else 1 end;
-        digits := substr(digits, 2);
-    elsif right(digits, 1) in ('-', '+') then
-        sign := case right(digits, 1) when '-' then -1 else 1 end;
-        digits := left(digits, -1);
-    end if;
-    digits := case decimal_mark when ',' then translate(btrim(digits), ',.', '.,') else btrim(digits) end;
-
-    if digits ~ '^(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:E[-+]?[0-9]{1,3})?$' then
-        return sign * digits::numeric;
-    elsif digits ~ '^[1-9][0-9]{0,2}(?:(?:,[0-9]{3})+|(?:[ ''][0-9]{3})+)(?:\.[0-9]*)?$'
-        -- Lakhs and crores.
-        or decimal_mark = '.' and digits ~ '^[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}(?:\.[0-9]*)?$'
-    then
-        return sign * translate(digits, ', ''', '')::numeric;
-    end if;
-    return null;
-end $$;
+-- Dates and periods as people write them. Each function gives null for what it cannot read.
 
 create or replace function batchwork_private.full_year(digits text) returns integer
 language sql immutable parallel safe
@@ -42,10 +10,13 @@ return digits::integer
 create or replace function batchwork_private.read_date(cell text, date_order text) returns text
 language plpgsql immutable strict parallel safe as $$
 declare
-    parts text[] := regexp_match(
-        cell, '^([0-9]{1,2})[-/. ]+([0-9]{1,2})[-/. ]+([0-9]{4}|[0-9]{2})((?:[ ,T].*)?)$');
-    day integer := parts[case date_order when 'dmy' then 1 else 2 end]::integer;
-    month integer := parts[case date_order when 'dmy' then 2 else 1 end]::integer;
+    -- 19 and 20 are no months, so 31012027 cannot start with its year.
+    parts text[] := coalesce(
+        regexp_match(cell, '^([0-9]{1,2})[-/. ]+([0-9]{1,2})[-/. ]+([0-9]{4}|[0-9]{1,2})((?:[ ,T].*)?)$'),
+        regexp_match(cell, '^([0-9]{2})([0-9]{2})((?:19|20)[0-9]{2})()$'));
+    day integer := parts[strpos(date_order, 'd')]::integer;
+    month integer := parts[strpos(date_order, 'm')]::integer;
+    year text := parts[strpos(date_order, 'y')];
 begin
     if parts is null then
         return case
@@ -53,8 +24,8 @@ begin
             when cell !~ '^[0-9]+(\.[0-9]*)?$|^[^0-9]*$|(^|[^0-9:])[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]'
                 then cell
         end;
-    elsif month between 1 and 12 and day between 1 and 31 then
-        return format('%s-%s-%s%s', batchwork_private.full_year(parts[3]),
+    elsif month between 1 and 12 and day between 1 and 31 and length(year) > 1 then
+        return format('%s-%s-%s%s', batchwork_private.full_year(year),
             to_char(month, 'FM00'), to_char(day, 'FM00'), parts[4]);
     end if;
     return null;
@@ -144,4 +115,4 @@ begin
     return null;
 end $$;
 
-call batchwork_private.expose('read_amount', 'full_year', 'read_date', 'read_month', 'read_period');
+call batchwork_private.expose('full_year', 'read_date', 'read_month', 'read_period');

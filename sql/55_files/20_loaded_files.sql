@@ -46,20 +46,34 @@ begin
     return file_id;
 end $$;
 
--- Why loading this file again would count it twice, or null.
-create or replace function batchwork_private.repeat_problem(
-    target text, file_name text, content text
-) returns text
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp
+-- Adds to the message of a file that this step has recorded.
+create or replace function batchwork_private.warn_of_file(file_id bigint, warning text) returns void
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    update batchwork_private.files set message = left(concat_ws('; ', warning, message), 2000), has_warning = true
+    where id = file_id and (run_id, step_no) = (select run_id, step_no from batchwork_private.file_step())
+$$;
+
+-- Why loading this file would count its rows twice, or null. `facts` are as for record_file. A ledger file
+-- may come again once an RR file has replaced all of its periods.
+create or replace function batchwork_private.repeat_problem(facts jsonb) returns text
+language plpgsql security definer set search_path = pg_catalog, pg_temp
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+declare
+    file batchwork_private.files := jsonb_populate_record(null::batchwork_private.files, facts);
 begin
     perform batchwork_private.file_step();
     return (
-        select format('it is a repeat: the same name and content were already loaded in batch %s',
-            batch_id)
-        from batchwork_private.files
-        where sha256 = content and lower(name) = lower(file_name) and target_table = target
-            and outcome <> 'refused'
+        select format('it is a repeat: the same content was loaded as %s in batch %s. '
+            'To load it again, set allow_repeats', name, batch_id)
+        from batchwork_private.files earlier
+        where sha256 = file.sha256 and target_table = file.target_table and outcome <> 'refused' and rows > 0
+            and (file.location is null or (location, category) = (file.location, file.category)
+                and first_period <= file.last_period and last_period >= file.first_period
+                and not exists (
+                    select from batchwork_private.files
+                    where id > earlier.id and method = 'RR' and outcome = 'loaded' and sha256 <> file.sha256
+                        and (target_table, location, category) = (file.target_table, file.location, file.category)
+                        and first_period <= earlier.first_period and last_period >= earlier.last_period))
         limit 1
     );
 end $$;
@@ -78,30 +92,56 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
     update batchwork_private.files set archived = true where id = any(file_ids);
 $$;
 
--- What became of a batch, including what a lost attempt did.
-create or replace function batchwork_private.file_batch_outcome(
-    batch text, out result text, out message text
+-- A step that finds no file. One that is resumed after it refused a file stays failed until a file loads.
+create or replace function batchwork_private.missing_files_outcome(
+    step batchwork_private.steps, finding text, out result text, out message text
 )
-language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+language sql stable as $$
+    with recursive earlier (run_id) as (
+        select (batchwork_private.step_at(step.run_id, 0)).resumed_from
+        union
+        select (batchwork_private.step_at(run_id, 0)).resumed_from from earlier
+    )
+    select case when refused.name is not null then 'error' else coalesce(
+            (select batchwork_private.options_with_defaults(p) ->> 'if_missing' from batchwork.processes p
+             where id = step.process_id),
+            case (batchwork_private.parent_group(step.run_id, step.parent_no)).kind when 'group' then 'error' end,
+            'success') end,
+        concat(finding, ', and ' || refused.name || ', which run ' || refused.run_id || ' refused, has not come again')
+    from (select) always left join lateral (
+        select name, run_id from earlier join batchwork_private.files using (run_id)
+        where step_no = step.step_no and outcome <> 'loaded' order by id desc limit 1) refused on true
+$$;
+
+-- What became of a batch, including what a lost attempt did. `finding` is what to say if it has no files.
+create or replace function batchwork_private.file_batch_outcome(
+    batch text, finding text, out result text, out message text
+)
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    step batchwork_private.steps := batchwork_private.file_step();
+begin
     select
         case
-            when count(*) = 0 then 'empty'
             when count(*) filter (where outcome <> 'loaded') > 0 then 'error'
-            when sum(rejected) > 0 then 'warning'
+            when sum(rejected) > 0 or bool_or(has_warning) then 'warning'
             else 'success'
         end,
-        case when count(*) = 0 then 'no files were waiting' else concat_ws('; ',
+        concat_ws('; ',
             format('batch %s: loaded %s of %s %s, %s %s', batch,
                 count(*) filter (where outcome = 'loaded'), count(*),
                 case count(*) when 1 then 'file' else 'files' end,
                 sum(rows), case sum(rows) when 1 then 'row' else 'rows' end),
-            array_to_string((array_agg(file.name || ': ' || file.message
-                order by outcome = 'loaded', file.id) filter (where file.message is not null))[:3], '; '))
-        end
+            nullif(array_to_string((array_agg(file.name || ': ' || file.message
+                order by outcome = 'loaded', not has_warning, file.id) filter (where file.message is not null))[:3],
+                '; '), ''))
+    into result, message
     from batchwork_private.files file
-    where batch_id = batch
-        and (run_id, step_no) = (select run_id, step_no from batchwork_private.file_step())
-$$;
+    where batch_id = batch and run_id = step.run_id and step_no = step.step_no having count(*) > 0;
+    if not found then
+        select * into result, message from batchwork_private.missing_files_outcome(step, finding);
+    end if;
+end $$;
 
 create or replace view batchwork.loaded_files with (security_barrier) as
 select batch_id, name, location, category, first_period, last_period, method, rows, rejected, total,
@@ -117,7 +157,7 @@ comment on column batchwork.loaded_files.batch_id is 'Names the subfolder that t
 comment on column batchwork.loaded_files.rows is 'How many of the file''s rows were loaded.';
 comment on column batchwork.loaded_files.total is 'The sum of the amounts that an open batch loaded.';
 comment on column batchwork.loaded_files.outcome is
-    'loaded, refused, or partial: an import that stopped at a bad row and kept those before it.';
+    'loaded or refused. Release 0.1.0 also had partial: it kept the rows before a bad one.';
 comment on column batchwork.loaded_files.folder is 'Where the file was found, below --files.';
 comment on column batchwork.loaded_files.method is
     'An open batch''s method, such as RR, or an import''s mode.';
@@ -127,4 +167,4 @@ comment on column batchwork.loaded_files.path is 'The process that took it.';
 
 grant select on batchwork.loaded_files to public;
 call batchwork_private.expose('open_file_batch', 'record_file', 'repeat_problem', 'files_to_archive',
-    'mark_archived', 'file_batch_outcome');
+    'mark_archived', 'warn_of_file', 'file_batch_outcome');

@@ -66,6 +66,13 @@ end $$;
 create or replace trigger check_mapping before insert or update on batchwork.period_mappings
 for each row execute function batchwork_private.check_period_mapping();
 
+create or replace function batchwork_private.mappings_for(application text, of_location text)
+returns setof batchwork.member_mappings
+language sql stable as $$
+    select * from batchwork.member_mappings
+    where target_application = application and (location is null or lower(location) = lower(of_location))
+$$;
+
 -- Rules and staged figures are for those who may read all of the target table.
 create or replace function batchwork_private.readable_applications(who batchwork_private.caller)
 returns text[]
@@ -92,6 +99,7 @@ begin
     for name, is_shown in values
         ('target_applications', format('name = any(%s)', applications)),
         ('data_rules', format('target_application = any(%s)', applications)),
+        ('member_mappings', format('target_application = any(%s)', applications)),
         ('period_mappings', 'rule in (select name from batchwork.data_rules)'),
         ('periods', '(select batchwork_private.is_user(current_user))')
     loop
@@ -118,14 +126,22 @@ comment on column batchwork.data_rules.file_name is 'A note of the usual source.
 comment on column batchwork.data_rules.mode is
     'The method for a name that has none: replace (RR), append (AR) or accumulate (AA).';
 comment on column batchwork.data_rules.decimal_mark is 'A point or a comma. Null: the file must show it.';
-comment on column batchwork.data_rules.date_order is 'dmy or mdy, for dimensions that are dates.';
+comment on column batchwork.data_rules.date_order is 'dmy, mdy or ymd, for dimensions that are dates.';
 comment on column batchwork.data_rules.encoding is 'Of text files. Null: UTF-8.';
 comment on column batchwork.data_rules.sheet is 'Of workbooks. Null: the one with the header.';
 comment on column batchwork.data_rules.header is 'Whether files have one. Null: each file shows it.';
-comment on column batchwork.data_rules.total_rows is 'refuse (the default), skip or load.';
+comment on column batchwork.data_rules.total_rows is 'refuse, skip or load. Null: a total that adds up is passed over.';
 comment on column batchwork.data_rules.ignore_columns is 'Headers of columns to pass over.';
 comment on column batchwork.data_rules.auto_created is 'Made by auto_create_rule.';
-comment on column batchwork.data_rules.delimiter is 'A comma, semicolon, tab or bar. Null: each file shows it.';
+comment on column batchwork.data_rules.delimiter is 'Any one character. Null: each file shows it.';
+comment on column batchwork.data_rules.columns is
+    'An object: a column of the target, or debit, credit or sign, to its header or its place from 1.';
+comment on column batchwork.data_rules.header_line is 'The line of the header. Null: each file shows it.';
+comment on column batchwork.data_rules.footer_lines is 'How many last lines to pass over.';
+comment on column batchwork.data_rules.skip_rows is 'Patterns with * and ?, for the labels of rows to pass over.';
+comment on column batchwork.data_rules.fixed_width is 'The widths of the columns, for text without a delimiter.';
+comment on column batchwork.data_rules.must_balance is 'Refuses a file whose amounts do not sum to zero in a period.';
+comment on column batchwork.data_rules.round is 'Rounds amounts with more decimals than the target keeps.';
 comment on table batchwork.period_mappings is
     'The period of each amount column, for a rule whose periods are not consecutive.';
 comment on column batchwork.period_mappings.amount_column is
@@ -133,5 +149,5 @@ comment on column batchwork.period_mappings.amount_column is
 comment on column batchwork.period_mappings.period is 'A month, a name from periods, or a first day.';
 
 grant select, insert, update, delete on batchwork.target_applications, batchwork.data_rules, batchwork.periods,
-    batchwork.period_mappings to public;
+    batchwork.period_mappings, batchwork.member_mappings to public;
 call batchwork_private.expose('readable_applications');

@@ -18,18 +18,31 @@ language sql stable as $$
     where multi_period and batchwork_private.read_period(first_label) is not null
 $$;
 
--- The rules that a name's middle can mean: as a rule's name, or as a location and a category.
-create or replace function batchwork_private.rules_named(middle text[], separator text)
+-- A rule's name is unique over all applications, so a second application's rule for one location and category
+-- has its name added.
+create or replace function batchwork_private.rule_name_in(name text, application text) returns text
+language sql immutable
+return name || ' (' || application || ')';
+
+-- The rules that a name's middle can mean: as a rule's name, or as a location and a category. One that was
+-- auto-created for another application means nothing here.
+create or replace function batchwork_private.rules_named(middle text[], separator text, application text)
 returns setof batchwork.data_rules
 language plpgsql stable as $$
 declare
     last integer := cardinality(middle);
+    names text[] := array[lower(array_to_string(middle, separator)),
+        lower(array_to_string(middle[:last - 1], separator) || '_' || middle[last])];
 begin
     return query
     select * from batchwork.data_rules
-    where lower(name) in (
-        lower(array_to_string(middle, separator)),
-        lower(array_to_string(middle[:last - 1], separator) || '_' || middle[last]));
+    where lower(name) = lower(batchwork_private.rule_name_in(names[2], application))
+        and target_application = application;
+    if not found then
+        return query
+        select * from batchwork.data_rules
+        where lower(name) = any(names) and (target_application = application or not auto_created);
+    end if;
 end $$;
 
 -- Whether the middle names a location and a category other than the rule's. With `_` as the
@@ -66,6 +79,9 @@ begin
         select known.category from batchwork.data_rules known
         where lower(known.category) = lower(rule_for.category) limit 1), category);
     rule.name := rule.location || '_' || rule.category;
+    if exists (select from batchwork.data_rules where lower(name) = lower(rule.name)) then
+        rule.name := batchwork_private.rule_name_in(rule.name, application);
+    end if;
     rule.target_application := application;
     rule.description := 'Auto-created data rule';
     rule.mode := 'replace';
@@ -81,6 +97,7 @@ language plpgsql stable as $$
 declare
     separator text := options ->> 'separator';
     multi_period boolean := (options -> 'multi_period')::boolean;
+    application text := options ->> 'target_application';
     reading record;
     candidate batchwork.data_rules;
     readings integer := 0;
@@ -94,7 +111,7 @@ begin
             select reading.middle, reading.first_label, reading.last_label
             into middle, first_label, last_label;
         end if;
-        for candidate in select * from batchwork_private.rules_named(reading.middle, separator) loop
+        for candidate in select * from batchwork_private.rules_named(reading.middle, separator, application) loop
             rule := candidate;
             fits := fits || format('"%s" from %s', rule.name, reading.first_label);
         end loop;
@@ -108,7 +125,7 @@ begin
                 else 'period' end || '/method', '/', separator))
         when cardinality(fits) > 1 then
             'the name fits several data rules: ' || array_to_string(fits, ' and ')
-        when rule.target_application <> options ->> 'target_application' then
+        when rule.target_application <> application then
             format('data rule "%s" points elsewhere: to application "%s"', rule.name, rule.target_application)
         when fits <> '{}' then case when batchwork_private.points_elsewhere(rule, middle, separator) then
             format('data rule "%s" points elsewhere: to location "%s" and category "%s"',
@@ -126,8 +143,7 @@ begin
     if problem is not null then
         rule := null;
     elsif fits = '{}' then
-        rule := batchwork_private.rule_for(options ->> 'target_application',
-            array_to_string(middle[:last - 1], separator), middle[last]);
+        rule := batchwork_private.rule_for(application, array_to_string(middle[:last - 1], separator), middle[last]);
     end if;
 end $$;
 
@@ -169,7 +185,9 @@ begin
         'settings', to_jsonb(rule), 'rule', rule.name, 'location', rule.location,
         'is_new_rule', rule.name is not null
             and not exists (select from batchwork.data_rules where name = rule.name),
-        'category', rule.category, 'method', method, 'mappings', mappings,
+        'category', rule.category, 'method', method, 'mappings', mappings, 'file', file_name,
+        'mapped', array(
+            select distinct dimension from batchwork_private.mappings_for(rule.target_application, rule.location)),
         'first_period', periods[1], 'last_period', periods[cardinality(periods)],
         'periods', array(
             select period from unnest(periods) period
@@ -200,12 +218,13 @@ begin
     if plan -> 'is_new_rule' = 'true' then
         execute format(
             'select jsonb_build_object(''location'', location, ''category'', category,
-                 ''rule'', location || ''_'' || category)
+                 ''rule'', location || ''_'' || category || $3)
              from %s where location::text = any($1) and category::text = any($2)
              order by location::text = $1[1] desc, category::text = $2[1] desc limit 1', target)
         into spelling
         using array[location, initcap(location), upper(location), lower(location)],
-            array[category, initcap(category), upper(category), lower(category)];
+            array[category, initcap(category), upper(category), lower(category)],
+            substr(plan ->> 'rule', length(location || '_' || category) + 1);
     end if;
     return plan || coalesce(spelling, '{}');
 end $$;

@@ -58,7 +58,14 @@ begin
     );
 end $$;
 
--- Takes the point of view for this transaction, saves a new rule, and clears what is replaced.
+-- Keeps other loads from the file's point of view until the transaction ends.
+create or replace function batchwork_private.lock_point_of_view(plan jsonb) returns void
+language sql as $$
+    select pg_catalog.pg_advisory_xact_lock(pg_catalog.hashtextextended(pg_catalog.concat_ws(' ',
+        'batchwork point of view', plan ->> 'target_table', plan ->> 'location', plan ->> 'category'), 0))
+$$;
+
+-- Saves a new rule, and clears what is replaced.
 create or replace function batchwork_private.begin_staging(file_id bigint, periods date[]) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
@@ -66,23 +73,25 @@ declare
     file batchwork_private.files := batchwork_private.file_in_hand(file_id);
     rule batchwork.data_rules;
 begin
-    perform pg_advisory_xact_lock(hashtextextended(
-        concat_ws(' ', 'batchwork point of view', file.target_table, file.location, file.category), 0));
     if not exists (select from batchwork.data_rules where name = file.rule) then
         rule := batchwork_private.rule_for(file.target_application, file.location, file.category);
         select file.rule, file.location, file.category into rule.name, rule.location, rule.category;
         insert into batchwork.data_rules select rule.* on conflict do nothing;
     end if;
-    if file.method like 'R_' then
+    if file.method = 'RA' then
+        update batchwork_private.staged_cells set is_replaced = true
+        where target_application = file.target_application and location = file.location
+            and category = file.category and period = any(periods) and not is_replaced;
+    elsif file.method like '_R' then
         delete from batchwork_private.staged_cells
         where target_application = file.target_application and location = file.location
-            and category = file.category and period = any(periods);
+            and category = file.category and period = any(periods) and (is_replaced or file.method = 'RR');
     end if;
 end $$;
 
 -- `amounts` has a row for each of `periods`, and a column for each of `dimensions`.
 create or replace function batchwork_private.stage_cells(
-    file_id bigint, periods date[], dimensions jsonb[], amounts numeric[]
+    file_id bigint, periods date[], dimensions jsonb[], amounts numeric[], lines integer[], sources jsonb[]
 ) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -94,7 +103,7 @@ begin
         place := place + 1;
         insert into batchwork_private.staged_cells
         values (file.target_application, file.location, file.category, periods[place], file.id,
-            dimensions, of_period);
+            dimensions, of_period, lines, sources, false);
     end loop;
 end $$;
 
@@ -112,15 +121,26 @@ begin
 end $$;
 
 create or replace view batchwork.staged_data with (security_barrier) as
-select target_application, location, category, period, cell.dimensions, sum(cell.amount) as amount
-from batchwork_private.staged_cells staged, unnest(staged.dimensions, staged.amounts) cell (dimensions, amount)
-where cell.amount is not null
+select target_application, location, category, period, cell.dimensions, sum(cell.amount) as amount,
+    cell.dimensions || coalesce(cell.source, '{}') as source,
+    case when count(distinct file_id) = 1 then min(file) end as file,
+    case when count(*) = 1 then min(line) end as line,
+    jsonb_agg(jsonb_build_object('file', file, 'line', line, 'amount', cell.amount) order by file_id, line) as origins
+from (select *, (select name from batchwork_private.files where id = file_id) as file
+      from batchwork_private.staged_cells) staged,
+    unnest(staged.dimensions, staged.amounts, staged.lines, staged.sources) cell (dimensions, amount, line, source)
+where cell.amount is not null and not is_replaced
     and target_application = any((select batchwork_private.readable_applications(current_user))::text[])
-group by target_application, location, category, period, cell.dimensions;
+group by target_application, location, category, period, cell.dimensions, cell.source;
 
-comment on view batchwork.staged_data is 'What open batches have staged, a row for each cell. Never pruned.';
+comment on view batchwork.staged_data is
+    'What open batches have staged: a row for each cell and, where codes are mapped, each source. Never pruned.';
 comment on column batchwork.staged_data.dimensions is 'The cell''s dimension columns, by name.';
+comment on column batchwork.staged_data.source is 'The same as the file has them, before member_mappings.';
+comment on column batchwork.staged_data.file is 'The file that the amount came from. Null if from several.';
+comment on column batchwork.staged_data.line is 'Its line in that file. Null if it is the sum of several.';
+comment on column batchwork.staged_data.origins is 'The file, line and amount of each part of the sum.';
 
 grant select on batchwork.staged_data to public;
 call batchwork_private.expose('current_application', 'order_problem', 'begin_staging', 'stage_cells',
-    'staged_for');
+    'staged_for', 'lock_point_of_view');

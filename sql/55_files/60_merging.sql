@@ -1,100 +1,86 @@
--- From a file's rows to the staged copy and the target, with the owner's own rights.
---
--- The rows wait in pg_temp.batchwork_rows: dimensions d1, d2..., amounts a1, a2..., and `period`.
--- `amount_periods` gives each amount column's period; it is {null} where each row gives its own.
-
-create or replace function batchwork_private.dimension_columns(target regclass)
-returns table (name text, slot text, type text, kind text, scale integer, default_sql text)
-language sql stable as $$
-    select name, 'd' || row_number() over (), type, kind, scale, default_sql
-    from batchwork_private.fillable_columns(target)
-    where name not in ('location', 'category', 'period', 'amount') and not is_own
-$$;
-
--- Fills a pattern's %1$I (name), %2$I (slot), %3$s (type) and %4$s (default) for each dimension.
-create or replace function batchwork_private.for_dimensions(target regclass, pattern text) returns text
-language plpgsql stable as $$
-begin
-    return (
-        select coalesce(string_agg(format(pattern, name, slot, type, coalesce(default_sql, 'null')), ''), '')
-        from batchwork_private.dimension_columns(target)
-    );
-end $$;
-
--- Fills a pattern's %1$I (column) and %2$s (period) for each amount column, with commas between.
-create or replace function batchwork_private.for_amounts(amount_periods date[], pattern text) returns text
-language plpgsql stable as $$
-begin
-    return (
-        select string_agg(format(pattern, 'a' || place,
-            coalesce('date ' || quote_literal(to_char(period, 'YYYY-MM-DD')), 'period')), ', ')
-        from unnest(amount_periods) with ordinality amount (period, place)
-    );
-end $$;
-
-create or replace function batchwork_private.prepare_rows(target regclass, amount_periods date[])
-returns void
-language plpgsql as $$
-begin
-    execute format(
-        'create temp table batchwork_rows (%s %s, period date, location text, category text)
-         on commit drop',
-        batchwork_private.for_dimensions(target, '%2$I %3$s default %4$s, '),
-        batchwork_private.for_amounts(amount_periods, '%1$I numeric'));
-end $$;
-
--- How many amounts the file has, and their sum.
-create or replace function batchwork_private.count_amounts(
-    amount_periods date[], out cells bigint, out total text
-)
-language plpgsql as $$
-begin
-    execute format(
-        'select sum(cells), sum(total)
-         from (select array[%s], array[%s] from pg_temp.batchwork_rows) sums (counts, totals),
-             unnest(counts, totals) amount (cells, total)',
-        batchwork_private.for_amounts(amount_periods, 'count(%1$I)'),
-        batchwork_private.for_amounts(amount_periods, 'sum(%1$I)'))
-    into cells, total;
-end $$;
+-- From a file's waiting rows to the staged copy and the target, with the owner's own rights.
 
 -- A query for the file's cells: d1, d2..., period, amount. Summing before the amount columns are
 -- turned into rows leaves far fewer groups.
-create or replace function batchwork_private.file_cells_sql(target regclass, amount_periods date[])
+create or replace function batchwork_private.file_cells_sql(target regclass, plan jsonb, amount_periods date[])
 returns text
 language plpgsql stable as $$
 begin
     return format(
         'select %1$s cell.period, cell.amount
-         from (select %1$s period, %2$s from pg_temp.batchwork_rows group by %1$s period) summed,
+         from (select %1$s period, %2$s from %4$s group by %1$s period) summed,
              lateral (values %3$s) cell (period, amount)
          where cell.amount is not null',
         batchwork_private.for_dimensions(target, '%2$I, '),
         batchwork_private.for_amounts(amount_periods, 'sum(%1$I) as %1$I'),
-        batchwork_private.for_amounts(amount_periods, '(%2$s, %1$I)'));
+        batchwork_private.for_amounts(amount_periods, '(%2$s, %1$I)'), batchwork_private.rows_to_merge(plan));
 end $$;
 
 create or replace function batchwork_private.stage_rows(
-    file_id bigint, target regclass, amount_periods date[]
+    file_id bigint, target regclass, plan jsonb, amount_periods date[]
 ) returns void
 language plpgsql as $$
+declare
+    sources text := rtrim(batchwork_private.for_dimensions(target, '', plan, '%1$L, source_%2$s,'), ',');
 begin
     -- Dimensions are staged as text, which every type reads back.
     execute format(
-        'select count(batchwork_private.stage_cells($1, periods, dimensions, amounts))
+        'select count(batchwork_private.stage_cells($1, periods, dimensions, amounts, lines, sources))
          from (
-             select array[%s] as periods, array_agg(dimensions) as dimensions, array[%s] as amounts
-             from (
-                 select *, row_number() over (partition by period) / 1000 as part,
-                     jsonb_object(array[%s]::text[]) as dimensions
-                 from pg_temp.batchwork_rows order by period, part
-             ) numbered
-             group by period, part
+             select array[%s] as periods, array_agg(jsonb_object(array[%s]::text[])) as dimensions,
+                 array[%s] as amounts, array_agg(line) as lines, %s as sources
+             from (select *, line / 1000 as part from %s order by part, period) numbered
+             group by part, period
          ) parts',
         batchwork_private.for_amounts(amount_periods, '%2$s'),
+        rtrim(batchwork_private.for_dimensions(target, '%1$L, %2$I::text,'), ','),
         batchwork_private.for_amounts(amount_periods, 'array_agg(%1$I)'),
-        rtrim(batchwork_private.for_dimensions(target, '%1$L, %2$I::text,'), ','))
+        coalesce('array_agg(jsonb_object(array[' || nullif(sources, '') || ']))', 'null::jsonb[]'),
+        batchwork_private.rows_to_merge(plan))
     using file_id;
+end $$;
+
+create or replace function batchwork_private.periods_of(plan jsonb) returns date[]
+language sql stable
+return array(select jsonb_array_elements_text(plan -> 'periods')::date);
+
+create or replace function batchwork_private.point_of_view_sql(plan jsonb) returns text
+language sql stable
+return format('target.location = %L and target.category = %L and target.period = any(%L::date[])',
+    plan ->> 'location', plan ->> 'category', batchwork_private.periods_of(plan));
+
+-- A query for all that is staged for the file's point of view: d1, d2..., period, amount.
+create or replace function batchwork_private.staged_cells_sql(file_id bigint, target regclass, plan jsonb) returns text
+language sql stable as $$
+    select format(
+        'select %s period, sum(amount) as amount
+         from (
+             select %s period, cell.amount
+             from batchwork_private.staged_for(%s, %L) staged,
+                 unnest(staged.dimensions, staged.amounts) cell (dimensions, amount)
+             where cell.amount is not null
+         ) staged group by %1$s period',
+        batchwork_private.for_dimensions(target, '%2$I, '),
+        batchwork_private.for_dimensions(target, '(cell.dimensions ->> %1$L)::%3$s as %2$I, '),
+        file_id, batchwork_private.periods_of(plan))
+$$;
+
+-- Before AR makes the target equal to what is staged.
+create or replace function batchwork_private.warn_of_foreign_rows(file_id bigint, target regclass, plan jsonb)
+returns void
+language plpgsql as $$
+declare
+    foreign_rows bigint;
+begin
+    execute format(
+        'select count(*) from (
+             select %s period::date from %s target where %s except all select %s period from (%s) staged) rest',
+        batchwork_private.for_dimensions(target, '%1$I, '), target, batchwork_private.point_of_view_sql(plan),
+        batchwork_private.for_dimensions(target, '%2$I, '), batchwork_private.staged_cells_sql(file_id, target, plan))
+    into foreign_rows;
+    perform batchwork_private.warn_of_file(file_id, format('it removed %s %s from %s that no file had loaded',
+        foreign_rows, case foreign_rows when 1 then 'row' else 'rows' end, target))
+    where foreign_rows > 0;
 end $$;
 
 -- Adds to the one row of each cell, or to one of them if the table holds several.
@@ -152,28 +138,15 @@ create or replace function batchwork_private.write_target(
 ) returns void
 language plpgsql set jit = off as $$
 declare
-    periods text := array(select jsonb_array_elements_text(plan -> 'periods'));
-    point_of_view text := format(
-        'target.location = %L and target.category = %L and target.period = any(%L::date[])',
-        plan ->> 'location', plan ->> 'category', periods);
-    cells text := batchwork_private.file_cells_sql(target, amount_periods);
+    point_of_view text := batchwork_private.point_of_view_sql(plan);
+    cells text := batchwork_private.file_cells_sql(target, plan, amount_periods);
     method text := plan ->> 'method';
 begin
     if method like '_A' then
         perform batchwork_private.accumulate_cells(target, point_of_view, plan, cells);
         return;
     elsif method = 'AR' then
-        cells := format(
-            'select %s period, sum(amount) as amount
-             from (
-                 select %s period, cell.amount
-                 from batchwork_private.staged_for(%s, %L) staged,
-                     unnest(staged.dimensions, staged.amounts) cell (dimensions, amount)
-                 where cell.amount is not null
-             ) staged group by %1$s period',
-            batchwork_private.for_dimensions(target, '%2$I, '),
-            batchwork_private.for_dimensions(target, '(cell.dimensions ->> %1$L)::%3$s as %2$I, '),
-            file_id, periods);
+        cells := batchwork_private.staged_cells_sql(file_id, target, plan);
     end if;
     execute format('delete from %s target where %s', target, point_of_view);
     execute batchwork_private.insert_cells_sql(target, plan, cells);
@@ -185,9 +158,10 @@ create or replace function batchwork_private.merge_rows(
 ) returns void
 language plpgsql set datestyle = 'ISO' set jit = off as $$
 begin
-    perform batchwork_private.begin_staging(file_id,
-        array(select jsonb_array_elements_text(plan -> 'periods')::date));
-    perform batchwork_private.stage_rows(file_id, target, amount_periods);
+    perform batchwork_private.lock_point_of_view(plan);
+    perform batchwork_private.warn_of_foreign_rows(file_id, target, plan) where plan ->> 'method' = 'AR';
+    perform batchwork_private.begin_staging(file_id, batchwork_private.periods_of(plan));
+    perform batchwork_private.stage_rows(file_id, target, plan, amount_periods);
     perform batchwork_private.write_target(file_id, target, plan, amount_periods);
 end $$;
 
@@ -196,10 +170,12 @@ end $$;
 create or replace function batchwork_private.trial_sql(target regclass, plan jsonb, amount_periods date[])
 returns text
 language sql stable as $$
-    select batchwork_private.insert_cells_sql(
-        target, plan, batchwork_private.file_cells_sql(target, amount_periods)) || ' on conflict do nothing'
+    select format('%s %s on conflict do nothing',
+        case when plan -> 'mapped' <> '[]'
+            then format('select from batchwork_private.map_rows(%L, %L, %L);', target, plan, amount_periods) end,
+        batchwork_private.insert_cells_sql(
+            target, plan, batchwork_private.file_cells_sql(target, plan, amount_periods)))
 $$;
 
-call batchwork_private.expose('dimension_columns', 'for_dimensions', 'for_amounts', 'prepare_rows',
-    'count_amounts', 'file_cells_sql', 'stage_rows', 'accumulate_cells', 'write_target', 'merge_rows',
-    'insert_cells_sql', 'trial_sql');
+call batchwork_private.expose('file_cells_sql', 'stage_rows', 'periods_of', 'point_of_view_sql', 'staged_cells_sql',
+    'warn_of_foreign_rows', 'accumulate_cells', 'write_target', 'merge_rows', 'insert_cells_sql', 'trial_sql');

@@ -61,6 +61,18 @@ begin
     end loop;
 end $$;
 
+-- The first rows that failed a check in these steps, as lines of a message.
+create or replace function batchwork_private.failed_checks(of_run bigint, first_no integer, final_no integer)
+returns text
+language sql stable as $$
+    select e'Failed a check:\n' || string_agg(format('  %s: %s', path, left(item::text, 500)), e'\n') from (
+        select step.path, reject.item from batchwork_private.steps step, lateral (
+            select item from batchwork_private.rejects where run_id = step.run_id and step_no = step.step_no
+            order by position limit 10) reject
+        where run_id = of_run and step_no between first_no and final_no and kind = 'check' and items_failed > 0
+        order by step_no limit 10) first
+$$;
+
 -- The verdict and the reason are each step's own, unless they are given.
 create or replace function batchwork_private.queue_summaries(
     ids batchwork_private.step_id[], names text[], is_trouble boolean,
@@ -82,6 +94,7 @@ begin
                 'Reason: ' || coalesce(given_reason, message),
                 'Records: ' || nullif(concat_ws(', ', items_total || ' in all', items_done || ' done',
                     items_failed || ' rejected'), ''),
+                case when items_failed > 0 then batchwork_private.failed_checks(run_id, step_no, last_no) end,
                 'Run: ' || run_id,
                 'Due: ' || to_char(due_at at time zone time_zone, spelling) || time_zone,
                 'Ended: ' || to_char(finished_at at time zone time_zone, spelling) || time_zone,

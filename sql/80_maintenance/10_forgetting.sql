@@ -2,5 +2,6 @@
 -- that it has ended and that no worker holds it.
 create or replace function batchwork_private.forget_runs(run_ids bigint[]) returns void
 language sql set enable_seqscan = off set jit = off as $$
+    delete from batchwork_private.skipped where run_id = any(run_ids);
     select batchwork_private.forget_notifications(run_ids), batchwork_private.delete_runs(run_ids)
 $$;

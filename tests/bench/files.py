@@ -1,6 +1,6 @@
 """Imports and open batches beside psql's \\copy. Every result is verified.
 
-PYTHONPATH=tests python -m bench.files [import] [open_batch] [small] [pile] [memory]
+PYTHONPATH=tests python -m bench.files [import] [open_batch] [mapped] [xlsx] [small] [pile] [memory]
 """
 
 import contextlib
@@ -8,11 +8,12 @@ import os
 import subprocess
 import sys
 import time
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
 from bench.workloads import bench
-from support.files import Site
+from support.files import Site, workbook
 from support.server import DEBIAN_BIN
 
 REPEATS = 3
@@ -30,6 +31,22 @@ BY_HAND = """
     insert into ledger
     select location, category, period, account, sum(amount) from staged
     where location = 'Texas' and category = 'Actual' group by 1, 2, 3, 4;
+    commit;
+"""
+MAPPED_BY_HAND = """
+    begin;
+    create temp table journal (account text, amount numeric, line serial) on commit drop;
+    \\copy journal (account, amount) from '{path}' csv
+    create temp table codes on commit drop as
+    with ranges as materialized (
+        select split_part(source, '..', 1)::int as low, split_part(source, '..', 2)::int as high, target
+        from batchwork.member_mappings where source like '%..%'
+    )
+    select account, coalesce(target, (select target from ranges where account::int between low and high)) as target
+    from (select distinct account from journal) used left join batchwork.member_mappings on source = account;
+    insert into staged
+    select 'Texas', 'Actual', '2004-01-01', target, amount, account, line from journal join codes using (account);
+    insert into ledger select location, category, period, account, sum(amount) from staged group by 1, 2, 3, 4;
     commit;
 """
 
@@ -52,12 +69,16 @@ def write(site, name, folder, lines):
     return path
 
 
-def people(site, count, bad=0, amount="-1"):
+def people(site, count, bad=0, amount="-1", *, is_german=False):
     def lines():
-        yield "id,name,city,joined,amount"
+        yield "id,name,city,joined,amount".replace(",", ";" if is_german else ",")
         for n in range(count):
             value = amount if bad and n % (count // bad) == 777 else f"{n % 9973}.25"
-            yield f'{n},Customer {n},"Austin, TX",2024-{n % 12 + 1:02}-{n % 28 + 1:02},{value}'
+            month, day = f"{n % 12 + 1:02}", f"{n % 28 + 1:02}"
+            if is_german:
+                yield f"{n};Customer {n};Austin, TX;{day}.{month}.2024;{value.replace('.', ',')}"
+            else:
+                yield f'{n},Customer {n},"Austin, TX",2024-{month}-{day},{value}'
 
     return write(site, "people.csv", "in", lines())
 
@@ -114,6 +135,48 @@ def import_people(site, count, bad=0, amount="-1"):
     return seconds
 
 
+def import_german(site, count):
+    people(site, count, is_german=True)
+    seconds = timed_run(site, site.importer())
+    assert site.db.value("select sum(amount) from t") == sum(n % 9973 + 0.25 for n in range(count))
+    return seconds
+
+
+def import_workbook(site, content, count):
+    site.put("people.xlsx", content, "in")
+    seconds = timed_run(site, site.importer())
+    assert site.db.value("select sum(amount) from t") == sum(n % 9973 + 0.25 for n in range(count))
+    return seconds
+
+
+def journal(site, count):
+    """5,000 accounts, which 900 values and 100 ranges map. Returns the file and its total."""
+    site.db.execute("""
+        insert into batchwork.member_mappings (target_application, dimension, source, target)
+        select 'fin', 'account', n::text, 'G' || n % 300 from generate_series(10000, 10899) n
+        union all
+        select 'fin', 'account', n || '..' || n + 49, 'R' || n from generate_series(10000, 14999, 50) n
+    """)
+    lines = (f"{10000 + n * 7 % 5000},{n % 9973}.25" for n in range(count))
+    path = write(site, "a_Texas_Actual_Jan-2004_Jan-2004_RR.txt", site.inbox, lines)
+    return path, sum(n % 9973 + 0.25 for n in range(count))
+
+
+def map_by_hand(site, count):
+    path, total = journal(site, count)
+    site.db.execute("create table staged (like ledger, source text, line int)")
+    seconds = timed_psql(site, MAPPED_BY_HAND.format(path=path))
+    assert site.db.value("select sum(amount) from ledger") == total
+    return seconds
+
+
+def load_journal(site, count):
+    _, total = journal(site, count)
+    seconds = timed_run(site, site.open_batch())
+    assert site.db.value("select sum(amount) from ledger") == total
+    return seconds
+
+
 def year_by_hand(site, count):
     path, total = year(site, count)
     site.db.execute("create table staged (like ledger)")
@@ -158,6 +221,9 @@ def bench_import(server, count=1_000_000):
     yardstick = best(copy_people, server, count)
     compare(f"\\copy of {count:,} rows", yardstick, yardstick)
     compare("import", best(import_people, server, count), yardstick)
+    compare(
+        "import, decimal commas and German dates", best(import_german, server, count), yardstick
+    )
     compare("import, 10 unreadable rows", best(import_people, server, count, 10, "x"), yardstick)
     compare("import, 10 rows that break a CHECK", best(import_people, server, count, 10), yardstick)
 
@@ -166,6 +232,24 @@ def bench_open_batch(server, count=100_000):
     yardstick = best(year_by_hand, server, count)
     compare(f"\\copy and SQL, {count:,} rows by 12 periods", yardstick, yardstick)
     compare("open batch", best(load_year, server, count), yardstick)
+
+
+def bench_mapped(server, count=1_000_000):
+    yardstick = best(map_by_hand, server, count)
+    compare(f"\\copy and SQL, {count:,} rows, 1,000 mappings", yardstick, yardstick)
+    compare("open batch", best(load_journal, server, count), yardstick)
+
+
+def bench_xlsx(server, count=100_000):
+    rows = (
+        [n, f"Customer {n}", "Austin, TX", date(2024, n % 12 + 1, n % 28 + 1), n % 9973 + 0.25]
+        for n in range(count)
+    )
+    content = workbook(["id", "name", "city", "joined", "amount"], *rows)
+    print(
+        f"xlsx: {count / best(import_workbook, server, content, count):,.0f} rows a second",
+        flush=True,
+    )
 
 
 def bench_small(server, count=1000):
@@ -182,7 +266,7 @@ def bench_pile(server, count=2000):
 
 
 def bench_memory(server):
-    for load, count in ((import_people, 1_000_000), (load_year, 100_000)):
+    for load, count in ((import_people, 500_000), (import_german, 500_000), (load_year, 50_000)):
         for size in (count, 10 * count):
             print(
                 f"{load.__name__}, {size:,} rows: {peak_memory(server, load, size):.0f} MB",
@@ -192,5 +276,13 @@ def bench_memory(server):
 
 if __name__ == "__main__":
     with bench() as server:
-        for name in sys.argv[1:] or ["import", "open_batch", "small", "pile", "memory"]:
+        for name in sys.argv[1:] or [
+            "import",
+            "open_batch",
+            "mapped",
+            "xlsx",
+            "small",
+            "pile",
+            "memory",
+        ]:
             globals()[f"bench_{name}"](server)

@@ -12,6 +12,7 @@ CLEAR = """
     delete from batchwork_private.files;
     delete from batchwork_private.staged_cells;
     delete from batchwork.data_rules;
+    delete from batchwork.member_mappings;
     delete from batchwork.periods;
     delete from batchwork.target_applications;
 """

@@ -37,10 +37,10 @@ def test_files_are_loaded_in_order_and_archived(site):
 @pytest.mark.parametrize(
     ("options", "left", "lines", "result", "outcome"),
     [
-        ({"transaction_mode": "break"}, [1], [3], "error", "partial"),
+        ({"transaction_mode": "break"}, [], [3], "error", "refused"),
         ({"transaction_mode": "rollback"}, [], [3], "error", "refused"),
         ({"transaction_mode": "continue"}, [1, 4], [3, 4], "warning", "loaded"),
-        ({"transaction_mode": "continue", "max_rejects": 1}, [1], [3, 4], "error", "partial"),
+        ({"transaction_mode": "continue", "max_rejects": 1}, [], [3, 4], "error", "refused"),
     ],
 )
 def test_bad_rows_follow_the_transaction_mode(site, options, left, lines, result, outcome):
@@ -57,7 +57,7 @@ def test_break_leaves_later_files_and_rollback_takes_back_earlier_ones(site):
     site.take_in(FOUR)
     assert site.listing("in") == ["BATCH/failed/a.csv", "b.csv"]
     site.take_in("id\nx\n", name="c.csv", transaction_mode="rollback")
-    assert ids(site) == [1]
+    assert ids(site) == []
 
 
 def test_bad_rows_are_found_by_line_in_a_long_file(site):
@@ -77,7 +77,7 @@ def test_scattered_bad_rows_leave_exactly_the_good_ones(site, limit):
     run = site.take_in(content, transaction_mode="continue", max_rejects=limit)
     found = list(bad)[: None if limit is None else limit + 1]
     assert [line - 2 for line, _ in site.rejects(run)] == found
-    assert ids(site) == [n for n in range(20_000 if limit is None else found[-1]) if n not in bad]
+    assert ids(site) == [n for n in range(20_000 if limit is None else 0) if n not in bad]
     assert run.items_done == len(ids(site))
 
 

@@ -61,10 +61,10 @@ REFUSED = {
     "two currencies": (HEADER + "A,$1,2\nB,€1,2\n", "line 3", "not in $"),
     "a sign between digits": (HEADER + "A,1$50,2\n", "line 2", "not a number"),
     "two signs": (HEADER + "A,(-1),2\n", "line 2", "not a number"),
-    "a total": (CLEAN + "Total,1234.5,-12\n", "line 4", "total_rows"),
-    "a labelled total": (CLEAN + "Total assets,1234.5,-12\n", "line 4", "total_rows"),
-    "a spreadsheet's subtotal": (CLEAN + "0010 Total,1234.5,-12\n", "line 4", "total_rows"),
-    "an unlabelled total": (CLEAN + ",1234.5,-12\n", "line 4", "total_rows"),
+    "a total": (CLEAN + "Total,1234.5,-13\n", "line 4", "total_rows"),
+    "a labelled total": (CLEAN + "Total assets,1,\n", "line 4", "total_rows"),
+    "a spreadsheet's subtotal": (CLEAN + "0010 Total,1,1\n", "line 4", "total_rows"),
+    "an unlabelled total": (CLEAN + ",1234,-12\n", "line 4", "total_rows"),
     "too few amounts": ("A,1\n", "line 1", "wrong number of amount columns"),
     "too many amounts": ("A,1,2,3\n", "line 1", "wrong number of amount columns"),
     "a missing period": ("account,Jan-2004\nA,1\n", "line 1", "none for period 2004-02-01"),
@@ -73,7 +73,7 @@ REFUSED = {
     "months out of order": ("account,Feb,Jan\nA,1,2\n", "line 1", '"Feb" is where period'),
     "debit and credit": ("account,Debit,Credit\nA,1,2\n", "line 1", '"Debit" is where period'),
     "a row that looks like a header": ("Account,5,6\nB,1,2\n", "line 1", '"5" is where period'),
-    "a column of signs": ("account,period,amount,side\nA,Jan-04,1,CR\n", "line 2", "its sign"),
+    "a column of signs": ("account,period,amount,type\nA,Jan-04,1,CR\n", "line 2", "its sign"),
     "late figures in an unknown column": (
         "account,Jan-04,Feb-04,extra\n" + "A,1,2,\n" * 99 + "A,1,2,3\n",
         "line 101",
@@ -145,7 +145,8 @@ def test_several_dimensions_of_any_type(site):
             NAME: content,
             "b" + NAME.replace("RR", "AA"): content,
             "c" + NAME.replace("RR", "AR"): content,
-        }
+        },
+        allow_repeats=True,
     )
     assert run.result == "success", run.message
     assert site.db.rows("select unit, amount from ledger order by 1") == [(7, 9), (None, 12)]

@@ -121,3 +121,23 @@ def test_an_export_starts_again_after_a_crash_and_clears_its_draft(db, files):
     assert [(p.name, len(p.read_text().splitlines())) for p in files.iterdir()] == [
         ("a.csv", 50001)
     ]
+
+
+def test_decimal_commas_another_encoding_and_a_sheets_name(db, files):
+    def export(file, **options):
+        return {
+            "body": "select 'Zoë 1.5' as name, -1234.5 as amount",
+            "options": {"file": file, **options},
+        }
+
+    runs = run_all(
+        db,
+        "export",
+        *("--files", files),
+        german=export("a.csv", decimal_mark=",", encoding="windows-1252"),
+        narrow=export("b.csv", encoding="ascii"),
+        named=export("c.xlsx", sheet="Januar"),
+    )
+    assert (files / "a.csv").read_bytes() == "name;amount\nZoë 1.5;-1234,5\n".encode("cp1252")
+    assert ('has no "ë"' in runs.narrow.message, (files / "b.csv").exists()) == (True, False)
+    assert openpyxl.load_workbook(files / "c.xlsx").sheetnames == ["Januar"]

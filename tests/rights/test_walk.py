@@ -72,9 +72,10 @@ def world(marked):
         insert into batchwork.holidays values ('work', '2030-01-01');
         insert into batchwork.periods values ('P1', '2030-01-01');
         insert into batchwork.data_rules values ('rule', 'fin', 'Ohio', 'Actual');
+        insert into batchwork.member_mappings values ('fin', null, 'account', '*');
         insert into batchwork.period_mappings values ('rule', 'amount', 'P1')
     """)
-    site.put("1_Texas_Actual_Jan-2004_Jan-2004_RR.csv", "account,amount\nhush,1\n")
+    site.put("1_Texas_Actual_Jan-2004_Jan-2004_RR.csv", "hush\naccount,amount\nhush,1\n")
     for path, word in [("secret", "hush"), ("open/barred", "hush"), ("open/shared", "peek")]:
         db.insert("scheduled_jobs", job_name=path, repeat="yearly", params={"n": word})
         db.submit(path, n=word)

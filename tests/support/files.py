@@ -2,28 +2,59 @@
 
 import datetime
 import io
+import itertools
 import os
 import time
+import zipfile
+from dataclasses import dataclass
 from decimal import Decimal
 
 import xlsxwriter
 
 INBOX = "inbox/batches/openbatchml"
+JANUARY = "a_Texas_Actual_Jan-2004_Jan-2004_RR.txt"
 LEDGER = """
     create table ledger (location text, category text, period date, account text, amount numeric);
     insert into batchwork.target_applications (name, target_table) values ('fin', 'ledger')
 """
 
 
+ABOVE = object()
+
+
+@dataclass
+class Formula:
+    text: str
+    result: object = 0
+
+
+def rewritten(book, change):
+    """A workbook whose parts have gone through `change(name, text)`, which returns both."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(book)) as old, zipfile.ZipFile(stream, "w") as new:
+        for name in old.namelist():
+            new.writestr(*change(name, old.read(name).decode()))
+    return stream.getvalue()
+
+
 def workbook(*rows, **sheets):
-    """An xlsx file. A cell is a value, or a pair of a value and its number format."""
+    """An xlsx file. A cell is a value, or a pair of a value and its number format. A formula is a Formula,
+    and ABOVE is merged with the cell above."""
     stream = io.BytesIO()
     with xlsxwriter.Workbook(stream, {"default_date_format": "yyyy-mm-dd"}) as book:
         for name, content in (sheets or {"Sheet1": rows}).items():
             sheet = book.add_worksheet(name)
             for line, row in enumerate(content):
                 for place, cell in enumerate(row):
-                    if isinstance(cell, tuple):
+                    rows_below = (content[n] for n in range(line + 1, len(content)))
+                    below = (ABOVE in other[place : place + 1] for other in rows_below)
+                    if cell is ABOVE:
+                        continue
+                    if height := len(list(itertools.takewhile(bool, below))):
+                        sheet.merge_range(line, place, line + height, place, None)
+                    if isinstance(cell, Formula):
+                        sheet.write_formula(line, place, cell.text, None, cell.result)
+                    elif isinstance(cell, tuple):
                         sheet.write(line, place, cell[0], book.add_format({"num_format": cell[1]}))
                     else:
                         sheet.write(line, place, cell)
@@ -118,6 +149,14 @@ class Site:
             "select position, message from batchwork.rejected_records where run_id = %s order by 1"
         )
         return self.db.rows(query, run.run_id)
+
+    def skipped(self, run):
+        query = "select line, reason from batchwork.skipped_rows where run_id = %s order by line"
+        return dict(self.db.rows(query, run.run_id))
+
+    def january(self, content, **options):
+        """Runs an open batch of one file for Texas in January."""
+        return self.load({JANUARY: content}, **options)
 
     def listing(self, folder=INBOX):
         """The files below a folder, with BATCH in place of a batch id."""

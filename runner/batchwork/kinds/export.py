@@ -10,7 +10,7 @@ from typing import IO
 from batchwork.errors import BatchworkError
 from batchwork.files.confine import inside
 from batchwork.files.write.query import Query
-from batchwork.files.write.text import write_csv, write_json_lines
+from batchwork.files.write.text import encoded, write_csv, write_json_lines
 from batchwork.placeholders import fill_file_name
 from batchwork.resources import Resources
 from batchwork.task import Task
@@ -32,18 +32,23 @@ def execute(task: Task) -> None:
         if path.is_dir():
             raise BatchworkError(f"cannot write {name}: it is a folder")
         with _replacing(path, task.key) as file:
+            write = encoded(file.write, options["encoding"]) if options["encoding"] else file.write
             match options["format"] or FORMATS.get(suffix, "csv"):
                 case "xlsx":
                     from batchwork.files.write.workbook import write_xlsx
 
-                    write_xlsx(query, file, path.stem, header=options["header"])
+                    write_xlsx(query, file, options["sheet"] or path.stem, header=options["header"])
                 case "jsonl":
-                    write_json_lines(query, file.write)
+                    write_json_lines(query, write)
                 case _:
+                    usual = (
+                        "\t" if suffix == ".tsv" else ";" if options["decimal_mark"] == "," else ","
+                    )
                     write_csv(
                         query,
-                        file.write,
-                        delimiter=options["delimiter"] or ("\t" if suffix == ".tsv" else ","),
+                        write,
+                        delimiter=options["delimiter"] or usual,
+                        decimal_mark=options["decimal_mark"],
                         header=options["header"],
                         escape_formulas=options["escape_formulas"],
                     )

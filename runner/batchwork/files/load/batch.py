@@ -8,70 +8,20 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import psycopg
-from psycopg.types.json import Jsonb
 
 from batchwork.errors import BatchworkError
 from batchwork.files.confine import inside
-from batchwork.files.load.copying import Spool, blames_data, explain
+from batchwork.files.load.copying import blames_data, explain
 from batchwork.files.load.inbox import File, is_waiting, printable, version_of
+from batchwork.files.load.record import BadRowsError, Load, ask
 from batchwork.files.read.grid import BAD_FILE, BadFileError, Reject
 from batchwork.task import Task
 
 PROGRESS_SECONDS = 0.2
-
-
-def ask(task: Task, query: str, *args: Any) -> Any:
-    """The one value of a query."""
-    return task.db.execute(query, args).fetchall()[0][0]
-
-
-@dataclass
-class Load:
-    """One try at one file."""
-
-    file: File
-    batch_id: str
-    facts: dict[str, Any] = field(default_factory=dict)  # columns of loaded_files
-    rejects: Spool[Reject] = field(default_factory=Spool)
-    first_reject: Reject | None = None
-    record_id: int | None = None
-    outcome: str = ""
-
-    def reject(self, reject: Reject) -> None:
-        self.first_reject = self.first_reject or reject
-        self.rejects.append(reject)
-
-    def describe_rejects(self) -> str:
-        assert self.first_reject
-        count = len(self.rejects)
-        first = f"line {self.first_reject.line}: {self.first_reject.message}"
-        return first if count == 1 else f"{count} bad rows, the first on {first}"
-
-    def refuse_repeat(self, task: Task) -> None:
-        query = "select batchwork_private.repeat_problem(%s, %s, %s)"
-        if problem := ask(
-            task, query, self.facts["target_table"], self.file.name, self.file.sha256
-        ):
-            raise BadFileError(problem)
-
-    def record(self, task: Task, outcome: str, **facts: Any) -> None:
-        self.outcome = outcome
-        known = {key: getattr(self.file, key) for key in ("folder", "name", "version", "sha256")}
-        known |= {"batch_id": self.batch_id, "outcome": outcome, "rejected": len(self.rejects)}
-        query = "select batchwork_private.record_file(%s)"
-        self.record_id = ask(task, query, Jsonb(self.facts | known | facts))
-
-
-class BadRowsError(BadFileError):
-    """Refuses a file for the rows that it has already rejected."""
-
-    def __init__(self, load: Load) -> None:
-        super().__init__(load.describe_rejects())
 
 
 class Batch:
@@ -127,6 +77,7 @@ class Batch:
             finally:
                 for load in loads:
                     load.rejects.close()
+                    load.skips.close()
             task.rollback()
         return set()
 
@@ -135,16 +86,16 @@ class Batch:
             self._shown_at = time.monotonic()
             task.progress(done=done)
 
-    def report(self) -> bool:
-        """Ends the step by what the batch's record says. False if it has no files."""
-        query = "select * from batchwork_private.file_batch_outcome(%s)"
-        result, message = self._task.db.execute(query, [self.id]).fetchall()[0]
+    def report(self, if_none: str, remark: str = "") -> None:
+        """Ends the step by what the batch's record says."""
+        query = "select * from batchwork_private.file_batch_outcome(%s, %s)"
+        result, message = self._task.db.execute(query, [self.id, if_none]).fetchall()[0]
+        message += remark
         if result == "error":
             raise BatchworkError(message)
         if result == "warning":
             self._task.warn(message)
         self._task.message = message
-        return bool(result != "empty")
 
     def _commit(
         self, task: Task, loads: list[Load], load_all: Callable[[Iterator[Load]], None]

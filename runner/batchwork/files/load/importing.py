@@ -6,16 +6,16 @@ from pathlib import Path
 
 from psycopg import sql
 
-from batchwork.errors import BatchworkError
 from batchwork.files.confine import inside
-from batchwork.files.load.batch import BadRowsError, Batch, Load
+from batchwork.files.load.batch import Batch
 from batchwork.files.load.copying import Copier
 from batchwork.files.load.destination import Destination
 from batchwork.files.load.inbox import BATCH_ID, File
+from batchwork.files.load.record import BadRowsError, Load
 from batchwork.files.load.writer import Writer
 from batchwork.files.read.columns import Column
 from batchwork.files.read.grid import BadFileError, Format
-from batchwork.files.read.layout import TableColumn, import_layout
+from batchwork.files.read.layout import import_layout
 from batchwork.files.read.reader import Reader
 from batchwork.files.read.table import open_table
 from batchwork.placeholders import fill_file_name
@@ -43,21 +43,15 @@ class Import:
                 if not self._take(group):
                     break
         task.progress(done=self._loaded, total=self._loaded + self._rejected)
-        if not self._batch.report():
-            task.message = f"no file matches {self._pattern}"
-            if task.options["if_missing"] == "error":
-                raise BatchworkError(task.message)
-            if task.options["if_missing"] == "warning":
-                task.warn(task.message)
+        self._batch.report(f"no file matches {self._pattern}")
 
-    def _describe(self) -> Iterator[TableColumn]:
+    def _describe(self) -> Iterator[Column]:
         query = "select * from batchwork_private.fillable_columns(%s)"
         for name, _, kind, scale, _, own, required in self._task.db.execute(query, [self._table]):
-            # As in any INSERT, a numeric column rounds what it is given. Only whole numbers are
-            # held to their scale, so that 12.0 is one.
-            whole, is_amount = 0 if scale == 0 else None, kind in ("number", "float")
-            column = Column(name, name, kind, whole, is_amount=is_amount, rounds_to=scale)
-            yield TableColumn(column, is_required=required, is_own=own)
+            is_amount = kind in ("number", "float")
+            yield Column(
+                name, name, kind, scale, is_required=required, is_own=own, is_amount=is_amount
+            )
 
     def _find(self) -> Iterator[Path]:
         root = self._batch.root
@@ -99,12 +93,9 @@ class Import:
         for load in loads:
             before = copier.loaded
             note = self._load(load, copier)
-            rows = copier.loaded - before
-            keeps_part = rows and self._mode != "replace" and task.transaction_mode != "rollback"
-            if load.rejects and not keeps_part and (copier.stopped or self._is_wiped(copier)):
+            if load.rejects and (copier.stopped or self._is_wiped(copier)):
                 raise BadRowsError(load)
-            message = load.describe_rejects() if load.rejects else note
-            load.record(task, "partial" if copier.stopped else "loaded", rows=rows, message=message)
+            load.record_loaded(task, note, rows=copier.loaded - before)
         if self._is_wiped(copier):
             raise BadFileError("the file has no rows, so the table was left as it is")
 
@@ -118,17 +109,16 @@ class Import:
         if self._mode == "append":
             load.refuse_repeat(task)
         form = Format.of(task.options)
-        with open_table(path, [each.column.label for each in self._columns], form) as table:
+        with open_table(path, [column.label for column in self._columns], form) as table:
             layout = import_layout(table, self._columns, form)
-            note = layout.ignore_unknown()
-            reader = Reader(task.admin, table, layout, form)
+            reader = Reader(task.admin, layout, form, load.skip)
             copier.load(
                 reader,
                 self._writer(reader),
                 load.reject,
                 lambda: self._batch.show_progress(task, self._loaded + copier.loaded),
             )
-        return note
+        return layout.note
 
     def _writer(self, reader: Reader) -> Writer:
         names = [column.name for column in reader.columns]

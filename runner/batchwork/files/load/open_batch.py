@@ -9,25 +9,23 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-import psycopg
 from psycopg.types.json import Jsonb
 
 from batchwork.errors import BatchworkError
 from batchwork.files.confine import inside
-from batchwork.files.load.batch import BadRowsError, Batch, Load, ask
-from batchwork.files.load.copying import Copier, blames_data
-from batchwork.files.load.inbox import BATCH_ID, File
-from batchwork.files.load.writer import Writer
+from batchwork.files.load.batch import Batch
+from batchwork.files.load.inbox import BATCH_ID, File, is_waiting, printable
+from batchwork.files.load.ledger_file import LedgerFile
+from batchwork.files.load.record import Load, ask
 from batchwork.files.read.columns import Column
 from batchwork.files.read.grid import BadFileError, Format
-from batchwork.files.read.layout import TableColumn
 from batchwork.files.read.ledger import Ledger, Target
-from batchwork.files.read.reader import Reader
+from batchwork.files.read.lines import tidy
 from batchwork.files.read.table import open_table
-from batchwork.files.read.text import tidy
 from batchwork.task import Task
 
 PARALLEL_SESSIONS = 4
+INBOXES = {True: "openbatchml", False: "openbatch"}  # by multi_period
 
 
 class OpenBatch:
@@ -50,11 +48,24 @@ class OpenBatch:
                 self._take_in_parallel(files)
             else:
                 self._take(self._task, files)
-        self._batch.report()
+        self._batch.report("no files were waiting", self._about_other_inbox())
+
+    def _about_other_inbox(self) -> str:
+        options = self._task.options
+        name = str(
+            Path("inbox/batches", INBOXES[not options["multi_period"]], options["directory"] or "")
+        )
+        waiting = sorted(
+            path.name for path in (self._batch.root / name).glob("*") if is_waiting(path)
+        )
+        if not waiting:
+            return ""
+        more = f" and {len(waiting) - 1:,} more" * (len(waiting) > 1)
+        return f"; waiting in {name}, which it does not read (see multi_period): {printable(waiting[0])}{more}"
 
     def _inbox(self) -> Path:
         options = self._task.options
-        name = "openbatchml" if options["multi_period"] else "openbatch"
+        name = INBOXES[options["multi_period"]]
         top = inside(self._batch.root, f"inbox/batches/{name}")
         directory = options["directory"] or ""
         folder = inside(self._batch.root, str(top / directory))
@@ -71,13 +82,13 @@ class OpenBatch:
     def _describe(self, table: str) -> Target:
         query = "select name, slot, kind, scale, default_sql from batchwork_private.dimension_columns(%s)"
         dimensions = [
-            TableColumn(Column(name, slot, kind, scale), is_required=default is None)
+            Column(name, slot, kind, scale, is_required=default is None)
             for name, slot, kind, scale, default in self._task.db.execute(query, [table])
         ]
         query = "select name, scale from batchwork_private.fillable_columns(%s)"
         scales = dict(self._task.db.execute(query, [table]).fetchall())
         before_period = list(scales)[: list(scales).index("period")]
-        place = sum(each.column.label in before_period for each in dimensions)
+        place = sum(column.label in before_period for column in dimensions)
         amount = Column("amount", "a1", "number", scales["amount"], is_amount=True)
         return Target(table, dimensions, amount, place)
 
@@ -108,16 +119,16 @@ class OpenBatch:
             location = self._plan(self._task, file)["location"] or ""
             by_location.setdefault(location.casefold(), []).append(file)
         self._task.commit()
-        lanes = deque(by_location.values())
+        locations = deque(by_location.values())
         helpers: list[Task] = []
 
         def next_files() -> Iterator[File]:
             with contextlib.suppress(IndexError):
                 while True:
-                    yield from lanes.popleft()
+                    yield from locations.popleft()
 
         with contextlib.ExitStack() as cleanup:
-            for _ in range(min(PARALLEL_SESSIONS, len(lanes))):
+            for _ in range(min(PARALLEL_SESSIONS, len(locations))):
                 helpers.append(cleanup.enter_context(self._task.another_session()))
             pool = cleanup.enter_context(ThreadPoolExecutor(PARALLEL_SESSIONS))
             try:
@@ -146,49 +157,7 @@ class OpenBatch:
         if plan["method"] != "RR":
             load.refuse_repeat(task)
         form = Format.of(task.options, plan["settings"])
-        with open_table(path, self._target.header_names, form) as table:
-            ledger = Ledger(table, self._target, plan, form, self._read_period)
-            note = ledger.layout.ignore_unknown()
-            reader = Reader(task.admin, table, ledger.layout, form, is_ledger=True)
-            self._merge(task, load, reader, ledger.amount_periods, note)
-
-    def _merge(
-        self, task: Task, load: Load, reader: Reader, periods: list[str | None], note: str | None
-    ) -> None:
-        target, plan = self._target.table, Jsonb(load.facts)
-        ask(task, "select batchwork_private.prepare_rows(%s, %s::date[])", target, periods)
-        copier = Copier(task.db, load.file.path.stat().st_size)
-        copier.load(reader, Writer(task.db, reader), load.reject)
-        if load.rejects:
-            raise BadRowsError(load)
-        query = "select * from batchwork_private.count_amounts(%s::date[])"
-        cells, total = task.db.execute(query, [periods]).fetchall()[0]
-        if not cells:
-            raise BadFileError("the file has no rows with an amount, so nothing was changed")
-        if reader.skipped:
-            note = "; ".join(filter(None, [note, f"rows skipped as totals: {reader.skipped}"]))
-        load.record(task, "loaded", rows=copier.loaded, total=total, message=note)
-        try:
-            query = "select batchwork_private.merge_rows(%s, %s, %s, %s::date[])"
-            ask(task, query, load.record_id, target, plan, periods)
-            task.db.execute("set constraints all immediate")
-        except psycopg.Error as error:
-            if blames_data(error):
-                self._find_refused_rows(task, load, reader, periods)
-            raise
-
-    def _find_refused_rows(
-        self, task: Task, load: Load, reader: Reader, periods: list[str | None]
-    ) -> None:
-        """The target refused the file as a whole. Adding it piece by piece shows the lines."""
-        task.rollback()
-        target, plan = self._target.table, Jsonb(load.facts)
-        ask(task, "select batchwork_private.prepare_rows(%s, %s::date[])", target, periods)
-        query = "select batchwork_private.trial_sql(%s, %s, %s::date[])"
-        writer = Writer(task.db, reader, insert=ask(task, query, target, plan, periods))
-        task.db.execute("set constraints all immediate")
-        # A deferrable key rules out ON CONFLICT. The file is then refused without its lines.
-        with contextlib.suppress(psycopg.errors.ObjectNotInPrerequisiteState):
-            Copier(task.db, load.file.path.stat().st_size).load(reader, writer, load.reject)
-        if load.rejects:
-            raise BadRowsError(load)
+        target = self._target.with_codes(plan["mapped"])
+        with open_table(path, target.header_names, form) as table:
+            ledger = Ledger(table, target, plan, form, self._read_period)
+            LedgerFile(task, load, ledger, form).merge()

@@ -1,8 +1,7 @@
 """What text files and worksheets have in common: numbered rows of cells."""
 
-import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -25,12 +24,19 @@ class Format:
 
     encoding: str | None = None
     delimiter: str | None = None
+    fixed_width: Sequence[int] = ()
     sheet: str | None = None
     header: bool | None = None
+    header_line: int | None = None
+    footer_lines: int = 0
+    skip_rows: Sequence[str] = ()
+    columns: Mapping[str, str | int] = field(default_factory=dict)
+    ignore_columns: Sequence[str] = ()
     decimal_mark: str | None = None
     date_order: str | None = None
-    total_rows: str = "refuse"
-    ignore_columns: Sequence[str] = ()
+    total_rows: str | None = None
+    round: bool = False
+    must_balance: bool = False
 
     @classmethod
     def of(cls, *layers: Mapping[str, Any]) -> "Format":
@@ -43,27 +49,32 @@ class Format:
 class Number(str):
     """A worksheet's number. Unlike typed text, it needs no decimal mark to be understood."""
 
-    number_format = ""
-
-    def as_code(self) -> str:
-        """With the zeros that its format shows: account 0010, not 10, and 1.10, not 1.1."""
-        if not (zeros := re.fullmatch(r"(0+)(?:\.(0+))?", self.number_format)):
-            return self
-        whole, _, decimals = self.partition(".")
-        decimals = decimals.ljust(len(zeros[2] or ""), "0")
-        return whole.zfill(len(zeros[1])) + (decimals and f".{decimals}")
+    __slots__ = ()
 
 
 class Fault(str):
     """A cell that holds no value. Its text says what it holds instead."""
 
+    __slots__ = ()
+
+
+class Merged(str):
+    """The value of the cell above, which this one is merged with."""
+
+    __slots__ = ()
+
 
 class Row(NamedTuple):
-    """A row that is not empty, with its cells trimmed."""
-
     line: int
-    cells: list[str]
-    problem: str | None = None
+    cells: Sequence[str]
+
+
+class Rows(NamedTuple):
+    """Neighbouring rows, with their cells trimmed. Some may be empty."""
+
+    lines: Sequence[int]
+    cells: list[list[str]]
+    problems: dict[int, str]  # by line: why it could not be split
 
 
 class Block(NamedTuple):
@@ -94,14 +105,38 @@ class Reject(NamedTuple):
     message: str
 
 
+class Skip(NamedTuple):
+    """A row that is passed over, for skipped_rows."""
+
+    line: int
+    reason: str
+    text: str
+    warns: bool = False
+
+
+IsClean = Callable[[Block], bool]
+
+
 class Grid(Protocol):
-    """One way to see a file as a table: a worksheet, or text split at one delimiter."""
+    """One way to see a file as a table: a worksheet, or text that is split in one way."""
 
     @property
     def delimiter(self) -> str | None:
-        """None for a worksheet."""
+        """None where a row may simply end early: in a worksheet, or with fixed widths."""
 
-    def rows(self, start: int = 1) -> Generator[Row]: ...
+    def chunks(self, start: int, size: int, is_clean: IsClean | None) -> Generator[Block | Rows]:
+        """The rows from line `start` on, about `size` at a time. Text that `is_clean` stays unparsed."""
 
-    def chunks(self, start: int, is_clean: Callable[[str], bool]) -> Generator[Block | list[Row]]:
-        """The rows from line `start` on. Text that `is_clean` is handed over unparsed."""
+    def last_line(self) -> int:
+        """The last that is not empty."""
+
+    def as_codes(self, index: int, lines: Sequence[int], cells: Sequence[str]) -> Sequence[str]:
+        """A column's cells, with numbers as their formats show them: account 0010, not 10."""
+
+
+def rows_of(grid: Grid, start: int, size: int) -> Generator[Rows]:
+    return (rows for rows in grid.chunks(start, size, None) if isinstance(rows, Rows))
+
+
+def text_of(grid: Grid, cells: Sequence[str]) -> str:
+    return (grid.delimiter or ",").join(cells)

@@ -1,68 +1,166 @@
 """Matching a file's columns with a table's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from batchwork.files.read.columns import Column
-from batchwork.files.read.grid import BadFileError, Format, Row
-from batchwork.files.read.table import NUMERIC, Table, key
-
-
-class TableColumn(NamedTuple):
-    """A row of batchwork_private.fillable_columns."""
-
-    column: Column
-    is_required: bool
-    is_own: bool = False
+from batchwork.errors import BatchworkError
+from batchwork.files.read import words
+from batchwork.files.read.columns import Column, Source
+from batchwork.files.read.grid import BadFileError, Format
+from batchwork.files.read.numbers import is_figure
+from batchwork.files.read.table import Table, key
 
 
 @dataclass
 class Layout:
-    """What to do with each cell of a row, by its index."""
+    """What to do with each cell of a row, by its index. Any other cell must be empty."""
 
-    columns: dict[int, Column] = field(default_factory=dict)
-    ignored: set[int] = field(default_factory=set)
+    table: Table
+    sources: list[Source] = field(default_factory=list)
+    ignored: set[int] = field(default_factory=set)  # on request
     unknown: dict[int, str] = field(default_factory=dict)  # headers that name no column
-    remarks: dict[int, str] = field(default_factory=dict)  # ignored unless they bear on amounts
+    stated: set[int] = field(default_factory=set)  # named in the setting `columns`
+    is_ledger: bool = False
 
     @classmethod
-    def by_name(cls, header: Row, columns: Iterable[Column], form: Format) -> "Layout":
-        columns = list(columns)
+    def by_name(cls, table: Table, columns: Sequence[Column], form: Format) -> "Layout":
+        """By the header, in which the setting `columns` takes the place of the names that it gives."""
+        layout = cls(table)
+        width = table.width(1)
+        headers = (
+            list(table.header.cells) if table.header else [f"column {n + 1}" for n in range(width)]
+        )
+        names = dict(enumerate(headers))
+        for name, place in form.columns.items():
+            names[index := layout._place_of(place, headers)] = name
+            layout.stated.add(index)
         exact = {column.label: column for column in columns}
         similar = {key(column.label): column for column in columns}
         passed_over = {key(str(name)) for name in form.ignore_columns}
-        layout = cls()
-        for index, name in enumerate(header.cells):
+        taken = set(map(key, form.columns))
+        for index, name in sorted(names.items()):
             column = exact.get(name) or similar.get(key(name))
-            if key(name) in passed_over:
+            if index not in layout.stated and key(name) in passed_over:
                 layout.ignored.add(index)
-            elif column in layout.columns.values():
-                raise BadFileError(f'the header has "{name}" twice', header.line)
+            elif index not in layout.stated and key(name) in taken:
+                layout.unknown[index] = f"{name} (column {index + 1})"
+            elif column and not layout.absent([column]):
+                raise layout.refusal(
+                    f'the header has "{name}" twice: set columns to the place of the one to load'
+                )
             elif column:
-                layout.columns[index] = column
+                layout.sources.append(Source(column, index))
             elif name:
                 layout.unknown[index] = name
         return layout
 
-    def absent(self, columns: Iterable[Column]) -> list[str]:
-        return [column.label for column in columns if column not in self.columns.values()]
+    @property
+    def line(self) -> int:
+        return (self.table.header or self.table.sample[0]).line
 
-    def misspelled(self, unfilled: list[str], line: int) -> BadFileError:
-        return BadFileError(
-            f"the table has no column {quoted(self.unknown.values())}, and the file has no"
-            f" {quoted(unfilled)}: mend the header, or set ignore_columns",
-            line,
+    @property
+    def placed(self) -> set[int]:
+        signs = {source.sign for source in self.sources if source.sign is not None}
+        return signs.union(*(source.figures for source in self.sources))
+
+    @property
+    def may_lose_figures(self) -> bool:
+        """In a ledger, a column of figures is passed over only once the user has said which to load."""
+        amounts = {source.index for source in self.sources if source.column.is_amount}
+        return self.is_ledger and not amounts & self.stated
+
+    def refusal(self, reason: str) -> BadFileError:
+        return BadFileError(reason, self.line)
+
+    def absent(self, columns: Iterable[Column]) -> list[Column]:
+        return [column for column in columns if all(column != each.column for each in self.sources)]
+
+    def fill_blank_header(self, columns: Iterable[Column]) -> None:
+        """One column of values without a header is the one column that is left."""
+        named = self.placed | self.ignored | self.unknown.keys()
+        blank = [i for i in range(self.table.width(1)) if i not in named and self.table.values(i)]
+        if len(left := self.absent(columns)) == len(blank) == 1:
+            self.sources.append(Source(left[0], blank[0]))
+
+    def require(self, columns: Iterable[Column]) -> None:
+        if missing := self.absent(column for column in columns if column.is_required):
+            raise self.refusal(
+                f"the header has no column {labels(missing)}: mend it, or set columns"
+            )
+
+    def refuse_misspelling(self, columns: Iterable[Column]) -> None:
+        """With `columns` set, the user has already looked at which is which."""
+        unfilled = self.absent(columns)
+        if not self.sources or (self.unknown and unfilled and not self.stated):
+            raise self.refusal(
+                f"the table has no column {quoted(self.unknown.values())}, and the file has no"
+                f" {labels(unfilled)}: mend the header, or set columns or ignore_columns"
+            )
+
+    def take_sides(self, column: Column, among: Iterable[int]) -> Source | None:
+        """Debit less credit, if two of these unknown columns are those."""
+        sides: dict[str | None, list[int]] = {}
+        for index in among:
+            sides.setdefault(words.split_side(self.unknown[index])[0], []).append(index)
+        debits, credits = (
+            [index for index in sides.get(side, []) if index in self.stated] or sides.get(side, [])
+            for side in ("debit", "credit")
         )
+        if not debits and not credits:
+            return None
+        if not len(debits) == len(credits) == 1:
+            found = quoted(self.unknown[index] for index in sorted(debits + credits))
+            raise self.refusal(
+                f"an amount needs one debit and one credit column, but the file has {found}:"
+                " set columns or ignore_columns"
+            )
+        del self.unknown[debits[0]], self.unknown[credits[0]]
+        return Source(column, debits[0], credit=credits[0])
 
-    def ignore_unknown(self) -> str | None:
-        """Passes over the unknown columns, and returns a note that says so."""
-        self.ignored |= set(self.unknown)
+    def take_sign(self, amounts: Iterable[Source]) -> None:
+        signs = [index for index, name in self.unknown.items() if words.names_sign(name)]
+        signs = [index for index in signs if index in self.stated] or [
+            index for index in signs if all(map(words.side_of, self.table.values(index)))
+        ]
+        unsigned = [source for source in amounts if source.credit is None]
+        if (
+            len(signs) == 1
+            and unsigned
+            and (signs[0] in self.stated or self.table.values(signs[0]))
+        ):
+            del self.unknown[signs[0]]
+            for source in unsigned:
+                source.sign = signs[0]
+
+    def refuse_unused(self) -> None:
+        """A fault of the setting and not of the file, which therefore stays waiting."""
+        if unused := [name for index, name in self.unknown.items() if index in self.stated]:
+            raise BatchworkError(
+                f"the setting columns names {quoted(unused)}, which there is no place for"
+            )
+
+    @property
+    def note(self) -> str | None:
         return f"ignored column {quoted(self.unknown.values())}" if self.unknown else None
+
+    def _place_of(self, place: str | int, headers: list[str]) -> int:
+        if not isinstance(place, str):
+            if place > max([len(headers), *(len(row.cells) for row in self.table.sample)]):
+                raise self.refusal(f"there is no column {place}, which the setting columns names")
+            return int(place) - 1
+        found = [index for index, header in enumerate(headers) if key(header) == key(place)]
+        if len(found) != 1:
+            how = "twice: give its place in" if found else "nowhere, unlike"
+            raise self.refusal(f'the header has "{place}" {how} the setting columns')
+        return found[0]
 
 
 def quoted(names: Iterable[str]) -> str:
     return ", ".join(f'"{name}"' for name in names)
+
+
+def labels(columns: Iterable[Column]) -> str:
+    return quoted(column.label for column in columns)
 
 
 def margin(table: Table) -> int:
@@ -72,34 +170,62 @@ def margin(table: Table) -> int:
     return min(next(i for i, cell in enumerate(row.cells) if cell) for row in table.sample)
 
 
-def import_layout(table: Table, known: list[TableColumn], form: Format) -> Layout:
-    if not table.header:
-        return _in_table_order(table, known, form)
-    layout = Layout.by_name(table.header, (each.column for each in known), form)
-    if required := layout.absent(each.column for each in known if each.is_required):
-        raise BadFileError(f"the header has no column {quoted(required)}", table.header.line)
-    unfilled = layout.absent(each.column for each in known if not each.is_own)
-    if not layout.columns or (layout.unknown and unfilled):
-        raise layout.misspelled(unfilled, table.header.line)
+def take_wordy_header(table: Table, form: Format) -> None:
+    """With columns given by place, a first row without a digit, above figures, is their header."""
+    if form.columns and form.header is None and not table.header and len(table.sample) > 1:
+        first, second = table.sample[:2]
+        if not any(map(str.isdigit, "".join(first.cells))) and any(map(is_figure, second.cells)):
+            table.take_header()
+
+
+def import_layout(table: Table, columns: list[Column], form: Format) -> Layout:
+    take_wordy_header(table, form)
+    if not table.header and not form.columns:
+        return _in_table_order(table, columns, form)
+    layout = Layout.by_name(table, columns, form)
+    amounts = [column for column in columns if column.is_amount and column.scale != 0]
+    amounts = [column for column in columns if words.names_amount(column.label)] or amounts
+    amounts = [column for column in amounts if key(column.label) == "amount"] or amounts
+    if len(amounts) == 1 and amounts[0].is_amount:
+        _place_amount(layout, amounts[0])
+    fillable = [column for column in columns if not column.is_own]
+    layout.fill_blank_header(fillable)
+    layout.refuse_unused()
+    layout.require(columns)
+    layout.refuse_misspelling(fillable)
     return layout
 
 
-def _in_table_order(table: Table, known: list[TableColumn], form: Format) -> Layout:
+def _place_amount(layout: Layout, amount: Column) -> None:
+    named = next((source for source in layout.sources if source.column == amount), None)
+    sides = [index for index, name in layout.unknown.items() if not words.split_side(name)[1]]
+    if net := layout.take_sides(amount, sides):
+        if named:
+            layout.sources.remove(named)
+            net.balance = named.index
+        layout.sources.append(net)
+        return
+    synonyms = [index for index, name in layout.unknown.items() if words.names_amount(name)]
+    if not named and len(synonyms) == 1 and key(amount.label) == "amount":
+        del layout.unknown[synonyms[0]]
+        layout.sources.append(named := Source(amount, synonyms[0]))
+    layout.take_sign([named] if named else [])
+
+
+def _in_table_order(table: Table, columns: list[Column], form: Format) -> Layout:
     first, start = table.sample[0], margin(table)
-    columns = [each.column for each in known]
-    if len(first.cells) - start == sum(not each.is_own for each in known):
-        columns = [each.column for each in known if not each.is_own]
-    layout = Layout(dict(enumerate(columns, start)))
+    if len(first.cells) - start == sum(not column.is_own for column in columns):
+        columns = [column for column in columns if not column.is_own]
     # Only a figure where the table has one shows that the first row is not a header.
     is_data = any(
-        NUMERIC.match(cell) if column.kind == "date" else NUMERIC.fullmatch(cell)
+        cell[:1].isdigit() if column.kind == "date" else is_figure(cell)
         for cell, column in zip(first.cells[start:], columns, strict=False)
         if column.kind != "text"
     )
     if form.header is None and not is_data:
         raise BadFileError(
-            f"no header names any of the columns {quoted(column.label for column in columns)}."
-            " If the file has no header, set header to false",
+            f"no header names any of the columns {labels(columns)}."
+            " Set columns or, if the file has no header, set header to false",
             first.line,
         )
-    return layout
+    return Layout(table, [Source(column, index) for index, column in enumerate(columns, start)])

@@ -1,29 +1,40 @@
 """Which columns of a ledger file are dimensions, and which period each amount belongs to."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from batchwork.files.read.columns import BadCellError, Column
+from batchwork.files.read import words
+from batchwork.files.read.columns import BadCellError, Column, Source
 from batchwork.files.read.grid import BadFileError, Format, Row
-from batchwork.files.read.layout import Layout, TableColumn, margin, quoted
-from batchwork.files.read.table import NUMERIC, Table, key
+from batchwork.files.read.layout import Layout, margin, take_wordy_header
+from batchwork.files.read.numbers import is_figure
+from batchwork.files.read.table import Table, key
 
-ROW_TOTAL = re.compile(r"(grand)?totals?|sum|ytd")
 NUMBERED = re.compile(r"(?:amount|period|month|[pmq])[ _-]?([0-9]{1,3})", re.I)
 
 
 @dataclass
 class Target:
     table: str
-    dimensions: list[TableColumn]
+    dimensions: list[Column]
     amount: Column
     period_place: int  # how many dimensions come before `period` in the table
 
     @property
     def header_names(self) -> list[str]:
-        return ["period", "amount", *(each.column.label for each in self.dimensions)]
+        return ["period", "amount", *(column.label for column in self.dimensions)]
+
+    def with_codes(self, mapped: list[str]) -> "Target":
+        """A dimension that is mapped is read as text, whatever its type, and into a column of its own."""
+        dimensions = [
+            replace(column, name=f"source_{column.name}", kind="text")
+            if column.label in mapped
+            else column
+            for column in self.dimensions
+        ]
+        return replace(self, dimensions=dimensions)
 
 
 class Ledger:
@@ -43,20 +54,21 @@ class Ledger:
         self._read_period = read_period
         self._periods: list[str] = plan["periods"]
         self._mappings = {key(name): day for name, day in (plan["mappings"] or {}).items()}
-        self._dimensions = [each.column for each in target.dimensions]
         self._period = Column("period", "period", convert=self._period_of_row)
         # Each amount column's period, or None where every row gives its own.
         self.amount_periods: list[str | None] = []
         if not self._periods:
             raise BadFileError(f"none of the rule's period mappings is within {self._range}")
         if not table.header and form.header is None and self._is_header(table.sample[0]):
-            table.header = table.sample.pop(0)
-        if table.header:
-            self._by_header(table.header, form)
+            table.take_header()
+        take_wordy_header(table, form)
+        if table.header or form.columns:
+            self._by_header(form)
         else:
             self._by_position(table.sample[0])
-            if form.header is None:
-                self._refuse_title(table.sample[0])
+        if not table.header and form.header is None:
+            self._refuse_title(table.sample[0])
+        self.layout.is_ledger = True
 
     @property
     def _range(self) -> str:
@@ -65,72 +77,118 @@ class Ledger:
     def _is_header(self, row: Row) -> bool:
         """For a header that has periods, but no name of a dimension."""
         last = next(cell for cell in reversed(row.cells) if cell)
-        periods = [cell for cell in row.cells if self._read_period(cell)]
-        return last in periods and not any(map(NUMERIC.fullmatch, row.cells))
+        return bool(self._read_period(words.split_side(last)[1])) and not any(
+            map(is_figure, row.cells)
+        )
 
     def _refuse_title(self, first: Row) -> None:
         """With no header below it, `Trial balance,2004` has the shape of an account's row."""
-        *words, last = filter(None, first.cells)
+        *texts, last = filter(None, first.cells)
         years = {period[:4] for period in self._periods}
-        if last in years and words and not any(map(NUMERIC.fullmatch, words)):
+        if last in years and texts and not any(map(is_figure, texts)):
             raise BadFileError(
-                f'"{words[0]}" may be a title with its year: add a header, or set header to false',
+                f'"{texts[0]}" may be a title with its year: add a header, or set header to false',
                 first.line,
             )
 
-    def _by_header(self, header: Row, form: Format) -> None:
+    def _by_header(self, form: Format) -> None:
+        dimensions = self._target.dimensions
         fixed = [self._as_in_name("location"), self._as_in_name("category"), self._period]
-        self.layout = layout = Layout.by_name(header, [*self._dimensions, *fixed], form)
-        needed = (each.column for each in self._target.dimensions if each.is_required)
-        if missing := layout.absent(needed):
-            raise BadFileError(f"the header has no column {quoted(missing)}", header.line)
+        self.layout = layout = Layout.by_name(self._table, [*dimensions, *fixed], form)
+        layout.fill_blank_header(dimensions)
+        layout.require(dimensions)
         for index, name in list(layout.unknown.items()):
-            if ROW_TOTAL.fullmatch(key(name)) and len(layout.unknown) > 1:
+            is_row_total = words.says_only_total(name) or key(name) == "ytd"
+            if is_row_total and any(i != index and self._may_be_amount(i) for i in layout.unknown):
                 layout.ignored.add(index)
                 del layout.unknown[index]
 
-        if self._period in layout.columns.values():
-            amounts = [i for i, name in layout.unknown.items() if key(name) == "amount"]
-            if len(amounts) != 1:
-                raise BadFileError('beside "period" there must be one "amount"', header.line)
-            self._add_amount(amounts[0], None)
+        if not layout.absent([self._period]):
+            self._take_only_amount(None)
+        elif named := self._named_periods():
+            self._add_amounts(named)
+        elif len(self._periods) == 1 and not self._mappings:
+            self._take_only_amount(self._periods[0])
         else:
-            self._amounts_by_header(header)
-        if layout.unknown and (unfilled := layout.absent(self._dimensions)):
-            raise layout.misspelled(unfilled, header.line)
-        layout.remarks = dict(layout.unknown)
+            self._add_amounts(self._periods_by_place())
+        layout.take_sign(source for source in layout.sources if source.column.is_amount)
+        layout.refuse_unused()
+        layout.refuse_misspelling(dimensions)
 
-    def _amounts_by_header(self, header: Row) -> None:
-        unknown = self.layout.unknown
-        named = {}
-        for index, name in unknown.items():
+    def _may_be_amount(self, index: int) -> bool:
+        name, values = self.layout.unknown[index], self._table.values(index)
+        if index in self.layout.stated:
+            return key(name) != "sign"
+        is_named = words.names_amount(name) or NUMBERED.fullmatch(name)
+        is_month = name.isalpha() and self._read_period(f"{name} 2000")
+        return bool(is_named or is_month or self._table.has_figures(index) or values[:1] == ["-"])
+
+    def _named_periods(self) -> dict[int, str]:
+        """The columns whose headers say their periods."""
+        layout, named = self.layout, {}
+        for index, name in layout.unknown.items():
             mapped = None if name.isdigit() and len(name) < 4 else self._mappings.get(key(name))
-            if period := mapped or self._read_period(name):
+            if period := mapped or self._read_period(words.split_side(name)[1]):
+                if problem := self._period_problem(period):
+                    raise layout.refusal(f'column "{name}" {problem}')
                 named[index] = period
-        for index, period in named.items():
-            if problem := self._period_problem(period):
-                raise BadFileError(f'column "{unknown[index]}" {problem}', header.line)
-        if not named:
-            amounts = [i for i, name in unknown.items() if key(name) == "amount"]
-            periods = self._periods_by_place(len(amounts or unknown), header.line)
-            named = dict(zip(amounts or unknown, periods, strict=True))
-            if not self._mappings:
-                self._check_places(named, header)
-        elif missing := [period for period in self._periods if period not in named.values()]:
-            raise BadFileError(
-                f"wrong number of amount columns: there is none for period {missing[0]}",
-                header.line,
+        if named and (
+            missing := [period for period in self._periods if period not in named.values()]
+        ):
+            raise layout.refusal(
+                f"wrong number of amount columns: there is none for period {missing[0]}"
             )
-        elif len(named) > len(self._periods) and not self._mappings:
-            raise BadFileError("wrong number of amount columns: a period has two", header.line)
-        for index, period in named.items():
-            self._add_amount(index, period)
+        return named
 
-    def _check_places(self, periods: dict[int, str], header: Row) -> None:
+    def _take_only_amount(self, period: str | None) -> None:
+        layout = self.layout
+        stated = [
+            i for i, name in layout.unknown.items() if i in layout.stated and key(name) == "amount"
+        ]
+        named = stated or [i for i, name in layout.unknown.items() if words.names_amount(name)]
+        sides = [
+            i for i, name in layout.unknown.items() if not (stated and words.split_side(name)[1])
+        ]
+        sides = [
+            i
+            for i in sides
+            if not words.split_side(layout.unknown[i])[1] or self._table.has_figures(i)
+        ]
+        if net := layout.take_sides(self._amount("amount"), sides):
+            if len(named) == 1 and (stated or net.index not in layout.stated):
+                net.balance = named[0]
+                del layout.unknown[named[0]]
+            self._add(net, period)
+            return
+        exact = [i for i in named if key(layout.unknown[i]) == "amount"]
+        amounts = (
+            exact or named or list(filter(self._may_be_amount, layout.unknown)) or [*layout.unknown]
+        )
+        if len(amounts) != 1:
+            raise layout.refusal(
+                f"wrong number of amount columns: {len(amounts)} for one period."
+                ' Set columns, as in {"amount": 3}'
+            )
+        if period and not named:
+            self._check_places({amounts[0]: period})
+        self._add_amounts({amounts[0]: period})
+
+    def _periods_by_place(self) -> dict[int, str]:
+        unknown = self.layout.unknown
+        amounts = [index for index, name in unknown.items() if key(name) == "amount"]
+        if not amounts:
+            are_all = len(unknown) in (len(self._periods), len(self._mappings))
+            amounts = [*unknown] if are_all else list(filter(self._may_be_amount, unknown))
+        periods = dict(zip(amounts, self._in_turn(len(amounts)), strict=True))
+        if not self._mappings:
+            self._check_places(periods)
+        return periods
+
+    def _check_places(self, periods: dict[int, str]) -> None:
         """Headers such as Feb or P2 name no period, but they must not contradict their places."""
         previous = -1
         for place, (index, period) in enumerate(periods.items(), 1):
-            name = header.cells[index]
+            name = self.layout.unknown[index]
             if name.isalpha() and (month := self._read_period(f"{name} {period[:4]}")):
                 fits = month[:7] == period[:7]
             elif name.isdecimal() and len(name) < 4:
@@ -140,11 +198,13 @@ class Ledger:
             else:
                 fits = key(name) == "amount" or (len(periods) == 1 and not re.search(r"\d", name))
             if not fits:
-                raise BadFileError(f'column "{name}" is where period {period} is due', header.line)
+                raise self.layout.refusal(
+                    f'column "{name}" is where period {period} is due: set columns, or period_mappings'
+                )
 
     def _by_position(self, first: Row) -> None:
-        start, count = margin(self._table), len(self._dimensions)
-        columns = list(self._dimensions)
+        table, columns = self._table, list(self._target.dimensions)
+        start, count = margin(table), len(columns)
         cells = first.cells[start:]
         places = [
             place
@@ -152,46 +212,77 @@ class Ledger:
             if place < len(cells)
             and not any(cells[count + 2 :])
             and (period := self._read_period(cells[place]))
-            and (period in self._periods or not NUMERIC.fullmatch(cells[place]))
+            and (period in self._periods or not is_figure(cells[place]))
         ]
-        if places and len(cells) >= count + 2:
-            if len(places) > 1 or NUMERIC.fullmatch(cells[places[0]]):
-                raise BadFileError("it is unclear which column is what: add a header", first.line)
-            columns.insert(places[0], self._period)
-            self.layout = Layout(dict(enumerate(columns, start)))
-            self._add_amount(start + count + 1, None)
-            return
-        self.layout = Layout(dict(enumerate(columns, start)))
-        given = max(len(row.cells) for row in self._table.sample) - start - count
-        # Where some rows have the right number, the others are the bad ones.
-        end = start + count + len(self._periods)
-        if any(len(row.cells) >= end and not any(row.cells[end:]) for row in self._table.sample):
-            given = len(self._periods)
-        for index, period in enumerate(self._periods_by_place(given, first.line), start + count):
-            self._add_amount(index, period)
-
-    def _periods_by_place(self, count: int, line: int) -> list[str]:
-        if count != len(self._periods):
+        is_long = bool(places) and len(cells) >= count + 2
+        if is_long and (len(places) > 1 or is_figure(cells[places[0]])):
             raise BadFileError(
-                f"wrong number of amount columns: {max(count, 0)} for {len(self._periods)} periods",
-                line,
+                "it is unclear which column is what: add a header, or set columns", first.line
             )
-        if not self._mappings:
-            return self._periods
-        periods = []
-        for place in range(1, count + 1):
-            period = self._mappings.get(str(place)) or self._mappings.get(f"amount{place}")
-            problem = self._period_problem(period) if period else "has no period mapping"
-            if problem or not period:
-                raise BadFileError(f"amount column {place} {problem}", line)
-            periods.append(period)
-        return periods
+        if is_long:
+            columns.insert(places[0], self._period)
+        self.layout = Layout(
+            table, [Source(column, index) for index, column in enumerate(columns, start)]
+        )
+        start += len(columns)
+        if is_long:
+            self._add_amounts({start: None})
+            return
+        if self._has_description(start):
+            self.layout.unknown[start] = f"column {start + 1}"
+            start += 1
+        given = max(len(row.cells) for row in table.sample) - start
+        # Where some rows have the right number, the others are the bad ones.
+        end = start + len(self._periods)
+        if any(len(row.cells) >= end and not any(row.cells[end:]) for row in table.sample):
+            given = len(self._periods)
+        self._add_amounts(dict(enumerate(self._in_turn(given), start)))
 
-    def _add_amount(self, index: int, period: str | None) -> None:
+    def _has_description(self, index: int) -> bool:
+        """Whether words follow codes, before the amounts."""
+        texts, codes = self._table.values(index), self._table.values(index - 1)
+        return (
+            bool(texts and codes and self._table.values(index + len(self._periods)))
+            and all(re.search(r"[^\W\d]{3}", text) and not is_figure(text) for text in texts)
+            and all(re.search(r"\d", code) for code in codes)
+        )
+
+    def _in_turn(self, count: int) -> list[str]:
+        """The periods of so many amount columns."""
+        places = [
+            self._mappings.get(str(place)) or self._mappings.get(f"amount{place}")
+            for place in range(1, count + 1)
+        ]
+        if count != len(self._periods) and not (all(places) and set(places) == set(self._periods)):
+            raise self.layout.refusal(
+                f"wrong number of amount columns: {max(count, 0)} for {len(self._periods)} periods."
+                " Set columns, or period_mappings"
+            )
+        for place, period in enumerate(places if self._mappings else [], 1):
+            if problem := self._period_problem(period) if period else "has no period mapping":
+                raise self.layout.refusal(f"amount column {place} {problem}")
+        return list(filter(None, places)) or self._periods
+
+    def _add_amounts(self, periods: Mapping[int, str | None]) -> None:
+        layout = self.layout
+        for period in dict.fromkeys(periods.values()):
+            indexes = [index for index in periods if periods[index] == period]
+            has_headers = all(index in layout.unknown for index in indexes)
+            label = period or "amount"
+            if has_headers and (net := layout.take_sides(self._amount(label), indexes)):
+                self._add(net, period)
+                indexes = [index for index in indexes if index in layout.unknown]
+            if len(indexes) + (period in self.amount_periods) > 1 and not self._mappings:
+                raise layout.refusal("wrong number of amount columns: a period has two")
+            for index in indexes:
+                self._add(Source(self._amount(layout.unknown.pop(index, label)), index), period)
+
+    def _amount(self, label: str) -> Column:
+        return replace(self._target.amount, label=label, name=f"a{len(self.amount_periods) + 1}")
+
+    def _add(self, source: Source, period: str | None) -> None:
         self.amount_periods.append(period)
-        label = self.layout.unknown.pop(index, period or "amount")
-        name = f"a{len(self.amount_periods)}"
-        self.layout.columns[index] = replace(self._target.amount, label=label, name=name)
+        self.layout.sources.append(source)
 
     def _period_problem(self, period: str) -> str | None:
         if period in self._periods:

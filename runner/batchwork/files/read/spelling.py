@@ -1,70 +1,68 @@
-"""Numbers and dates that are not written plainly. The database reads them in both conventions."""
+"""Choosing between the two conventions in which a file's numbers, or its dates, can be read."""
 
-import re
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 
-from batchwork.database import Connection
-
-LONGEST = 100
-CURRENCY = re.compile(r"(?<![\d.,])[$€£¥₹]|[$€£¥₹](?![\s.,]*\d)")
-TYPOGRAPHY = str.maketrans(
-    "\u2212\u2013\u2019\u202f\u2009" + "".join(map(chr, range(0xFF08, 0xFF1A))),
-    "--'  " + "".join(map(chr, range(0x28, 0x3A))),
-)
+from batchwork.files.read.columns import BadCellError
+from batchwork.files.read.grid import BadFileError
 
 # A cell's value in each of the two conventions, or None where it makes no sense.
 Readings = tuple[str | None, str | None]
 
 
-@dataclass
-class Spelling:
+class Spelling(ABC):
+    """`first_cells` gives all such cells from the top of the file, a few at a time."""
+
     noun: str
-    function: str
     setting: str
     conventions: tuple[str, str]
-    chosen: str | None
-    dash_is_zero: bool = False
 
-    @classmethod
-    def of_numbers(cls, decimal_mark: str | None, *, dash_is_zero: bool) -> "Spelling":
-        return cls("number", "read_amount", "decimal_mark", (".", ","), decimal_mark, dash_is_zero)
+    def __init__(
+        self, chosen: str | None, first_cells: Callable[[], Iterable[Iterable[str]]]
+    ) -> None:
+        self.chosen = chosen
+        self._first_cells = first_cells
 
-    @classmethod
-    def of_dates(cls, date_order: str | None) -> "Spelling":
-        return cls("date", "read_date", "date_order", ("dmy", "mdy"), date_order)
+    @abstractmethod
+    def readings(self, cells: Iterable[str]) -> dict[str, Readings]: ...
 
-    def read(self, db: Connection, cells: Iterable[str]) -> dict[str, Readings]:
-        readings: dict[str, Readings] = dict.fromkeys(cells, (None, None))
-        plain = {cell: self._plain(cell) for cell in readings if len(cell) <= LONGEST}
-        plain = {cell: text for cell, text in plain.items() if text.isascii()}
-        if plain:
-            first, second = (None if self.chosen not in (None, c) else c for c in self.conventions)
-            query = f"""
-                select batchwork_private.{self.function}(cell, %s)::text,
-                       batchwork_private.{self.function}(cell, %s)::text
-                from unnest(%b::text[]) cell"""
-            rows = db.execute(query, [first, second, list(plain.values())]).fetchall()
-            readings.update(zip(plain, rows, strict=True))
-        return readings
+    def choose(
+        self, odd: Mapping[str, int], by_habit: Callable[[list[str]], str | None] = lambda _: None
+    ) -> None:
+        """If it makes a difference to one of these cells, given with their lines."""
+        readings = self.readings(odd)
+        if all(first == second for first, second in readings.values()):
+            return
+        shown = self._survey()
+        doubts = [cell for cell, (a, b) in readings.items() if a and b and a != b]
+        if not shown and (habit := by_habit(doubts)):
+            shown = [habit]
+        if doubts and len(shown) != 1:
+            cell = min(doubts, key=odd.__getitem__)
+            first, second = readings[cell]
+            raise BadFileError(
+                f'"{cell}" is ambiguous: it may mean {first} or {second}, and the file does not'
+                f' settle which. Set {self.setting} to "{self.conventions[0]}"'
+                f' or "{self.conventions[1]}"',
+                odd[cell],
+            )
+        self.chosen = (shown or self._shown_by(readings))[0]
 
-    def _plain(self, cell: str) -> str:
-        if self.noun == "number":
-            cell = CURRENCY.sub("", cell, count=1).strip()
-        cell = cell.translate(TYPOGRAPHY)
-        return "0" if self.dash_is_zero and cell == "-" else cell
+    def unreadable(self) -> BadCellError:
+        given = f' in a file whose {self.setting} is "{self.chosen}"' if self.chosen else ""
+        return BadCellError(f"is not a {self.noun}{given}")
 
-    def shown_by(self, readings: Iterable[Readings]) -> list[str]:
+    def _survey(self) -> list[str]:
+        """The conventions of the first cells that show any."""
+        for cells in self._first_cells():
+            if shown := self._shown_by(self.readings(c for c in cells if c and type(c) is str)):
+                return shown
+        return []
+
+    def _shown_by(self, readings: Mapping[str, Readings]) -> list[str]:
         """The conventions that some cell needs in order to make sense, commonest first."""
-        needs = (self.conventions[a is None] for a, b in readings if (a is None) != (b is None))
+        needs = (
+            self.conventions[a is None] for a, b in readings.values() if (a is None) != (b is None)
+        )
         return [convention for convention, _ in Counter(needs).most_common()]
-
-    def pick(self, readings: Readings) -> str | None:
-        if self.chosen:
-            return readings[self.conventions.index(self.chosen)]
-        return readings[0] or readings[1]
-
-
-def is_ambiguous(readings: Readings) -> bool:
-    return None not in readings and readings[0] != readings[1]

@@ -1,152 +1,142 @@
-"""Delimited text, read in blocks of whole lines."""
+"""Text files, split at a delimiter or at fixed widths."""
 
-import codecs
 import contextlib
 import csv
+import itertools
 import re
-import unicodedata
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
 
-from batchwork.errors import BatchworkError
-from batchwork.files.read.grid import BadFileError, Block, Fault, Row
+from batchwork.files.read.grid import Block, Fault, IsClean, Rows
+from batchwork.files.read.lines import LINE, LONGEST_LINE, Lines, open_lines, tidy, with_newlines
 
 # In order of trust: a comma is also found inside numbers.
 DELIMITERS = "\t;|,"
-BLOCK_SIZE = 64 * 1024
-LONGEST_LINE = 16 * 1024 * 1024
-UNDECODED = re.compile("[\udc80-\udcff]")
+CHARACTERS_IN_A_ROW = 64
+# Text, a gap, and the start of a figure that goes on in the next cell.
+CUT_FIGURE = re.compile(r"\S\s{2,}[-(]?[\d,.]*(?<!\s)$")
 
 csv.field_size_limit(LONGEST_LINE)
 
 
-def tidy(text: str) -> str:
-    """One spelling for text that looks the same: composed accents, ordinary spaces."""
-    if text.isascii():
-        return text
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\ufeff", "")
+def _trimmed(cells: list[str]) -> list[str]:
+    return [Fault("text with a NUL character") if "\0" in cell else cell.strip() for cell in cells]
 
 
-class Text:
-    def __init__(self, path: Path, head: bytes, encoding: str | None, delimiter: str) -> None:
-        self.delimiter = delimiter
+class Text(ABC):
+    delimiter: str | None = None
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
         self._path = path
-        self._encoding = encoding or "utf-8"
-        if head.startswith(codecs.BOM_UTF8):
-            self._encoding = "utf-8"
-        elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not encoding:
-            self._encoding = "utf-16"
-        self._padding = re.compile(rf'(?<=") +(?={re.escape(delimiter)}|$)')
+        self._encoding = encoding
 
-    def rows(self, start: int = 1) -> Generator[Row]:
-        with self._open(start) as source:
-            while source.waiting or source.wait(source.read(1024)):
-                if row := self._parse(source):
-                    yield row
-
-    def chunks(self, start: int, is_clean: Callable[[str], bool]) -> Generator[Block | list[Row]]:
-        with self._open(start) as source:
-            while text := source.read(BLOCK_SIZE):
-                if is_clean(text):
-                    yield Block(range(source.line, source.lines_read + 1), text)
-                    source.line = source.lines_read + 1
+    def chunks(self, start: int, size: int, is_clean: IsClean | None) -> Generator[Block | Rows]:
+        with open_lines(self._path, self._encoding, start) as source:
+            while True:
+                first = source.count + 1
+                if not (text := source.read(size * CHARACTERS_IN_A_ROW)):
+                    return
+                block = Block(range(first, source.count + 1), with_newlines(tidy(text)))
+                if is_clean and is_clean(block):
+                    yield block
                     continue
-                source.wait(text)
-                rows = []
-                while source.waiting:
-                    if row := self._parse(source):
-                        rows.append(row)
-                yield rows
+                yield self._split(block, text, source)
 
-    @contextlib.contextmanager
-    def _open(self, start: int) -> Iterator["_Lines"]:
-        try:
-            stream = self._path.open(encoding=self._encoding, errors="surrogateescape")
-        except LookupError as error:
-            raise BatchworkError(f"there is no encoding named {self._encoding!r}") from error
-        with stream:
-            source = _Lines(stream, self._encoding)
-            for _ in range(start - 1):
-                source.read(0)
-            source.line = start
-            yield source
+    def last_line(self) -> int:
+        last = 0
+        with open_lines(self._path, self._encoding, 1) as source:
+            while True:
+                before = source.count
+                if not (text := source.read(2**20)):
+                    return last
+                if filled := with_newlines(text).rstrip(f' \t\n"{self.delimiter or ""}'):
+                    last = before + filled.count("\n") + 1
 
-    def _parse(self, source: "_Lines") -> Row | None:
-        """The next record, unless it is empty."""
-        line, text = source.line, source.waiting.popleft()
-        source.line += 1
-        cells = self._parse_quoted(text, source) if '"' in text else text.split(self.delimiter)
-        if cells is None:
-            problem = "a quoted value is not closed, or has more text after its closing quote"
-            return Row(line, [text.replace("\0", "")], problem)
-        cells = [
-            Fault("text with a NUL character") if "\0" in cell else cell.strip() for cell in cells
-        ]
-        return Row(line, cells) if any(cells) else None
+    def as_codes(self, index: int, lines: Sequence[int], cells: Sequence[str]) -> Sequence[str]:
+        return cells
 
-    def _parse_quoted(self, first: str, source: "_Lines") -> list[str] | None:
+    @abstractmethod
+    def _split(self, block: Block, as_read: str, source: Lines) -> Rows:
+        """It may read on from `source`, to the end of the last row."""
+
+
+class FixedWidth(Text):
+    def __init__(self, path: Path, encoding: str | None, widths: Sequence[int]) -> None:
+        super().__init__(path, encoding)
+        self._cuts = [0, *itertools.accumulate(widths)]
+
+    def _split(self, block: Block, as_read: str, source: Lines) -> Rows:
+        rows = Rows(block.lines, [], {})
+        for line, text in zip(block.lines, block.text.split("\n"), strict=False):
+            cells = [text[start:end] for start, end in itertools.pairwise(self._cuts)]
+            if rest := text[self._cuts[-1] :].strip():
+                rows.problems[line] = f'"{rest}" is past the last column: check fixed_width'
+            for left, right in itertools.pairwise(cells):
+                if right[:1] in "0123456789,." and right and CUT_FIGURE.search(left):
+                    rows.problems[line] = "a column ends inside a figure: check fixed_width"
+            rows.cells.append(_trimmed(cells))
+        return rows
+
+
+class Delimited(Text):
+    delimiter: str
+
+    def __init__(self, path: Path, encoding: str | None, delimiter: str) -> None:
+        super().__init__(path, encoding)
+        self.delimiter = delimiter
+        self._padding = re.compile(rf'(?<=") +(?={re.escape(delimiter)}|[\r\n])')
+
+    def _split(self, block: Block, as_read: str, source: Lines) -> Rows:
+        texts, records = block.text.split("\n")[:-1], []
+        if '"' not in block.text:
+            records = [text.split(self.delimiter) for text in texts]
+        else:
+            with contextlib.suppress(csv.Error):
+                records = list(self._reader(iter(texts)))
+        if len(records) != len(texts) or "\0" in block.text:
+            return self._split_one_by_one(block.lines[0], deque(LINE.findall(as_read)), source)
+        strip = str.strip
+        return Rows(block.lines, [list(map(strip, record)) for record in records], {})
+
+    def _reader(self, texts: Iterator[str]) -> Iterator[list[str]]:
+        # Strict, because a stray quote would otherwise swallow the rows below it.
+        return csv.reader(
+            texts, delimiter=self.delimiter, skipinitialspace=self.delimiter != " ", strict=True
+        )
+
+    def _split_one_by_one(self, line: int, waiting: deque[str], source: Lines) -> Rows:
+        """For values with line breaks, and stray quotes."""
+        lines, rows, problems = [], [], {}
+        while waiting:
+            text = tidy(waiting.popleft())
+            cells, more_lines = self._record(text, waiting, source)
+            if cells is None:
+                cells = [text]
+                problems[line] = (
+                    "a quoted value is not closed, or has more text after its closing quote"
+                )
+            lines.append(line)
+            rows.append(_trimmed(cells))
+            line += 1 + more_lines
+        return Rows(lines, rows, problems)
+
+    def _record(
+        self, first: str, waiting: deque[str], source: Lines
+    ) -> tuple[list[str] | None, int]:
         taken: list[str] = []
 
-        def lines(text: str) -> Iterator[str]:
-            yield f"{text}\n"
-            while source.waiting or source.wait(source.read(0)):
-                taken.append(source.waiting.popleft())
-                yield f"{taken[-1]}\n"
+        def texts(text: str) -> Iterator[str]:
+            yield text
+            while text := waiting.popleft() if waiting else source.read(0):
+                taken.append(text)
+                yield tidy(text)
 
-        # Strict, because a stray quote would otherwise swallow the rows below it.
-        for unpadded in (False, True):
-            text = self._padding.sub("", first) if unpadded else first
-            reader = csv.reader(
-                lines(text), delimiter=self.delimiter, skipinitialspace=True, strict=True
-            )
+        for text in first, self._padding.sub("", first):
             try:
-                cells = next(reader)
+                return next(self._reader(texts(text))), len(taken)
             except csv.Error:
-                source.waiting.extendleft(reversed(taken))
+                waiting.extendleft(reversed(taken))
                 taken.clear()
-            else:
-                source.line += len(taken)
-                return cells
-        return None
-
-
-class _Lines:
-    """A stream's lines, numbered. Those in `waiting` are read but not yet parsed."""
-
-    def __init__(self, stream: TextIO, encoding: str) -> None:
-        self._stream = stream
-        self._encoding = encoding
-        self.waiting: deque[str] = deque()
-        self.line = 1
-        self.lines_read = 0
-
-    def read(self, size: int) -> str:
-        """About `size` characters, up to the end of a line."""
-        try:
-            text = self._stream.read(size) + self._stream.readline(LONGEST_LINE)
-        except UnicodeError as error:
-            raise self._wrong_encoding(None) from error
-        if not text.isascii() and (found := UNDECODED.search(text)):
-            raise self._wrong_encoding(self.lines_read + text.count("\n", 0, found.start()) + 1)
-        if self.lines_read == 0 and "\0" in text[:2]:
-            raise self._wrong_encoding(1)
-        if text and not text.endswith("\n"):
-            if self._stream.read(1):
-                line = self.lines_read + text.count("\n") + 1
-                raise BadFileError(f"it is longer than {LONGEST_LINE:,} characters", line)
-            text = text.removesuffix("\x1a") + "\n"  # DOS ends a file with Ctrl-Z
-        self.lines_read += text.count("\n")
-        return tidy(text)
-
-    def wait(self, text: str) -> bool:
-        self.waiting.extend(text.split("\n")[:-1])
-        return bool(text)
-
-    def _wrong_encoding(self, line: int | None) -> BadFileError:
-        return BadFileError(
-            f"the file is not {self._encoding.upper()} text: save it as UTF-8,"
-            " or set encoding (for example to windows-1252)",
-            line,
-        )
+        return None, 0

@@ -1,117 +1,167 @@
-"""The worksheets of an xlsx file, read row by row."""
+"""The worksheets of an xlsx file."""
 
 import contextlib
 import datetime
+import functools
 import itertools
-import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
 from decimal import Decimal
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import openpyxl  # type: ignore[import-untyped]
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
-from batchwork.files.read.grid import BadFileError, Block, Fault, Number, Row
-from batchwork.files.read.text import tidy
+from batchwork.files.read.grid import (
+    BadFileError,
+    Block,
+    Fault,
+    IsClean,
+    Merged,
+    Number,
+    Rows,
+    rows_of,
+)
+from batchwork.files.read.lines import tidy
+from batchwork.files.read.sheet_xml import Parts
 
-CHUNK_ROWS = 1000
-# Every part but the sheets is held in memory.
+# The shared text, and each sheet that is looked at, is held in memory.
 LARGEST_PART = 256 * 1024 * 1024
+MOST_CELLS = 20_000_000
+UNCALCULATED = Fault("a formula with no saved result (open the workbook and save it again)")
 
-# They are about styles and extensions, which are not read.
-warnings.filterwarnings("ignore", module="openpyxl")
 
-
-class Workbook:
-    def __init__(self, path: Path, cleanup: contextlib.ExitStack) -> None:
-        self._path = path
-        self._cleanup = cleanup
-        with _as_bad_file(), zipfile.ZipFile(path) as archive:
-            for part in archive.infolist():
-                if part.file_size > LARGEST_PART and "worksheets/" not in part.filename:
-                    raise BadFileError("the workbook holds over 256 MB of text: save it as CSV")
-            self.formulas = self._load(data_only=False)
-
-    @cached_property
-    def results(self) -> Any:
-        """The same workbook, with each formula's saved result in its place."""
-        return self._load(data_only=True)
-
-    def sheets(self, wanted: str | None) -> list["Sheet"]:
-        sheets = self.formulas.worksheets
-        if wanted is None:
-            return [Sheet(self, s.title) for s in sheets if s.sheet_state == "visible"]
-        for sheet in sheets:
-            if sheet.title.strip().casefold() == wanted.strip().casefold():
-                return [Sheet(self, sheet.title)]
-        raise BadFileError(f'the workbook has no sheet "{wanted}"')
-
-    def _load(self, *, data_only: bool) -> Any:
-        stream = self._cleanup.enter_context(self._path.open("rb"))
-        return openpyxl.load_workbook(stream, read_only=True, data_only=data_only, keep_links=False)
+def open_sheets(path: Path, wanted: str | None, cleanup: contextlib.ExitStack) -> list["Sheet"]:
+    with _as_bad_file():
+        archive = cleanup.enter_context(zipfile.ZipFile(path))
+        for part in archive.infolist():
+            if part.file_size > LARGEST_PART * (8 if "worksheets/" in part.filename else 1):
+                raise BadFileError("the workbook holds too much text: save it as CSV")
+        parts = Parts(archive)
+        # From a stream, so that the file's extension does not matter.
+        stream = cleanup.enter_context(path.open("rb"))
+        book = CalamineWorkbook.from_filelike(stream)
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if wanted is None:
+        return [Sheet(book, parts, s.name) for s in sheets if s.visible == SheetVisibleEnum.Visible]
+    for sheet in sheets:
+        if sheet.name.strip().casefold() == wanted.strip().casefold():
+            return [Sheet(book, parts, sheet.name)]
+    raise BadFileError(f'the workbook has no sheet "{wanted}"')
 
 
 class Sheet:
     delimiter = None
 
-    def __init__(self, workbook: Workbook, title: str) -> None:
-        self._workbook = workbook
-        self.title = title
-
-    def rows(self, start: int = 1) -> Generator[Row]:
-        # Read as results alone, a formula that was never calculated would pass for an empty cell.
-        results = None
+    def __init__(self, book: CalamineWorkbook, parts: Parts, name: str) -> None:
+        self._uncalculated = defaultdict(list)
         with _as_bad_file():
-            for line, cells in enumerate(self._cells(self._workbook.formulas, start), start):
-                if results is None and any(cell.data_type == "f" for cell in cells):
-                    results = self._cells(self._workbook.results, line)
-                pairs = zip(cells, next(results) if results else cells, strict=True)
-                texts = [_text(result, cell.data_type == "f") for cell, result in pairs]
-                while texts and not texts[-1]:
-                    texts.pop()
-                if texts:
-                    yield Row(line, texts)
+            if parts.count_cells(name) > MOST_CELLS:
+                raise BadFileError(
+                    f'sheet "{name}" spans over {MOST_CELLS:,} cells: save it as CSV'
+                )
+            self._sheet: CalamineSheet = book.get_sheet_by_name(name, load_merged_cells=True)
+            for line, index in parts.uncalculated(name):
+                self._uncalculated[line].append(index)
+        self._formats = functools.cache(functools.partial(parts.code_formats, name))
+        # By its first line: the column and the last line of each range that is merged downwards.
+        self._merges = defaultdict(list)
+        for (top, index), (bottom, _) in self._sheet.merged_cell_ranges:
+            self._merges[top + 1].append((index, bottom + 1))
 
-    def chunks(self, start: int, is_clean: Callable[[str], bool]) -> Generator[Block | list[Row]]:
-        rows = self.rows(start)
-        while chunk := list(itertools.islice(rows, CHUNK_ROWS)):
-            yield chunk
+    def chunks(self, start: int, size: int, is_clean: IsClean | None) -> Generator[Block | Rows]:
+        rows = itertools.islice(self._rows(), start - 1, None)
+        while cells := list(itertools.islice(rows, size)):
+            yield Rows(range(start, start + len(cells)), cells, {})
+            start += len(cells)
 
-    def _cells(self, book: Any, start: int) -> Iterator[Any]:
-        sheet = book[self.title]
-        sheet.reset_dimensions()  # some programs state a size that leaves rows out
-        yield from sheet.iter_rows(min_row=start)
+    def last_line(self) -> int:
+        numbered = (zip(rows.lines, rows.cells, strict=True) for rows in rows_of(self, 1, 1000))
+        return max((line for rows in numbered for line, cells in rows if cells), default=0)
+
+    def as_codes(self, index: int, lines: Sequence[int], cells: Sequence[str]) -> Sequence[str]:
+        with _as_bad_file():
+            formats = self._formats(index)
+        return [
+            _as_code(cell, formats.get(self._origin(line, index) if type(cell) is Merged else line))
+            if type(cell) is Number or (type(cell) is Merged and cell[0].isdigit())
+            else cell
+            for line, cell in zip(lines, cells, strict=True)
+        ]
+
+    def _origin(self, line: int, index: int) -> int:
+        while not any(index == merged for merged, _ in self._merges.get(line, ())):
+            line -= 1
+        return line
+
+    def _rows(self) -> Iterator[list[str]]:
+        margin = [""] * (self._sheet.start or (0, 0))[1]
+        # A formula without a result may lie beyond the last value.
+        beyond: list[list[Any]] = [[]] * (
+            max(self._uncalculated, default=0) - 1 - (self._sheet.end or (-1,))[0]
+        )
+        values: Iterator[list[Any]] = itertools.chain(
+            self._sheet.iter_rows(preserve_errors=True), beyond
+        )
+        merged: list[tuple[int, int, str]] = []
+        for line, row in enumerate(values, 1):
+            cells = margin + [_text(value) for value in row]
+            for index in self._uncalculated.get(line, ()):
+                cells += [""] * (index + 1 - len(cells))
+                cells[index] = UNCALCULATED
+            if merged and any(cells):
+                merged = [entry for entry in merged if entry[1] >= line]
+                for index, _, value in merged:
+                    cells[index] = value
+            for index, last in self._merges.get(line, ()):
+                if any(cells[index : index + 1]):
+                    top = cells[index]
+                    merged.append((index, last, top if type(top) is Fault else Merged(top)))
+            while cells and not cells[-1]:
+                cells.pop()
+            yield cells
 
 
-def _text(cell: Any, is_formula: bool) -> str:
-    value = cell.value
-    if value is None:
-        if is_formula and cell.data_type == "n":
-            return Fault("a formula with no saved result (open the workbook and save it again)")
-        return ""
-    if cell.data_type == "e":
-        return Fault(f"the error {value}")
+def _text(value: Any) -> str:
+    if type(value) is str:
+        return tidy(value).strip()
+    if type(value) is float:
+        text = repr(value)
+        return Number(f"{Decimal(text):f}" if "e" in text else text.removesuffix(".0"))
+    if isinstance(value, CellError):
+        return Fault(f"the error {value.value}")
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, int | float):
-        # A spreadsheet keeps 15 digits. Any more are the noise of binary fractions.
-        text = str(value) if isinstance(value, int) else f"{Decimal(f'{value:.15g}'):f}"
-        number = Number(text)
-        number.number_format = cell.number_format
-        return number
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    return tidy(str(value)).strip()
+    return Number(value) if isinstance(value, int) else str(value)
+
+
+def _as_code(cell: str, number_format: str | None) -> str:
+    if type(cell) is Number and len(cell) > 15 and "." in cell:
+        cell = f"{Decimal(f'{float(cell):.15g}'):f}"  # a spreadsheet shows 15 digits
+    if not number_format:
+        return cell
+    zeros, _, places = number_format.partition(".")
+    whole, _, decimals = cell.partition(".")
+    decimals = decimals.ljust(len(places), "0")
+    return whole.zfill(len(zeros)) + (decimals and f".{decimals}")
 
 
 @contextlib.contextmanager
 def _as_bad_file() -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, SyntaxError, LookupError, ValueError, TypeError, OSError) as error:
+    except (zipfile.BadZipFile, CalamineError, SyntaxError, LookupError, ValueError) as error:
         raise BadFileError(f"the file is not a sound xlsx workbook: {error}") from error
     except (zlib.error, EOFError) as error:
         raise BadFileError(f"the workbook is damaged: {error}") from error

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from html import escape
 
+from batchwork.files.read.words import says_total
 from batchwork.files.write.query import MOMENTS, NUMBERS, Column, Query, Write
 
 HEAD = """<!doctype html>
@@ -38,7 +39,6 @@ footer { margin-top: .7rem; font-size: .8rem; color: #5b6675 }
 }
 </style>
 """
-TOTALS = ("total", "subtotal", "grand total")
 PLAIN_NUMBER = re.compile(r"(-?\d+)(?:\.(\d+))?")
 THOUSANDS = re.compile(r"(?<=\d)(?=(\d{3})+$)")
 
@@ -57,7 +57,7 @@ def write_html(query: Query, write: Write, title: str, *facts: Facts) -> None:
     with query.rows() as rows:
         for row in rows:
             label = next(filter(None, row), "")
-            style = " class=total" if label.lower() in TOTALS else ""
+            style = " class=total" if says_total(label) else ""
             write(f"<tr{style}>{''.join(map(_cell, query.columns, row))}</tr>\n".encode())
     count = "1 row" if query.count == 1 else f"{query.count:,} rows"
     write(f"</tbody></table>\n<footer>{count}</footer></body></html>\n".encode())

@@ -1,5 +1,6 @@
 """CSV and JSON Lines, which the server writes itself."""
 
+import codecs
 import csv
 import io
 import re
@@ -22,7 +23,14 @@ def write_csv(
     delimiter: str = ",",
     header: bool = True,
     escape_formulas: bool = True,
+    decimal_mark: str = ".",
 ) -> None:
+    def cell(column: Column) -> str:
+        if decimal_mark == "," and column.type in NUMBERS:
+            number = f"{column.alias}::numeric" if column.type == "money" else column.alias
+            return f"pg_catalog.replace({number}::text, '.', ',')"
+        return _as_text(column) if escape_formulas else column.alias
+
     if header:
         names = [column.name for column in query.columns]
         if escape_formulas:
@@ -30,8 +38,28 @@ def write_csv(
         line = io.StringIO()
         csv.writer(line, delimiter=delimiter).writerow(names)
         write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
-    rows = query.select(_as_text) if escape_formulas else query.text
+    rows = query.select(cell) if escape_formulas or decimal_mark == "," else query.text
     query.copy(rows, f"format csv, delimiter '{delimiter}'", write)
+
+
+def encoded(write: Write, encoding: str) -> Write:
+    """Takes whole lines of UTF-8."""
+    try:
+        "".encode(encoding)
+    except LookupError as error:
+        raise BatchworkError(f"there is no encoding named {encoding!r}") from error
+    encoder = codecs.getincrementalencoder(encoding)()
+
+    def convert(data: bytes) -> None:
+        try:
+            write(encoder.encode(data.decode()))
+        except UnicodeEncodeError as error:
+            character = error.object[error.start]
+            raise BatchworkError(
+                f'{encoding} has no "{character}": choose another encoding'
+            ) from error
+
+    return convert
 
 
 def _as_text(column: Column) -> str:
