@@ -33,7 +33,9 @@ class Resources:
             for spelling in (
                 secret,
                 quote(secret, safe=""),
+                quote(secret),
                 quote_plus(secret),
+                repr(secret.encode(errors="replace"))[2:-1],
                 json.dumps(secret)[1:-1],
                 repr(secret)[1:-1],
                 base64.b64encode(secret.encode(errors="replace")).decode(),

@@ -127,12 +127,26 @@ create or replace function batchwork_private.branches(
     who batchwork_private.caller, privilege text, excluded boolean
 ) returns text[]
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    me oid := batchwork_private.role_oid(who);
+    own text[];
+    granted text[];
 begin
     -- An exclusion would name a path that the role may not know of, unless it holds a grant.
     if excluded and not batchwork_private.is_user(who) then
         return '{}'::text[];
     end if;
-    return batchwork_private.role_branches(batchwork_private.role_oid(who), privilege, excluded);
+    own := batchwork_private.role_branches(me, privilege, excluded);
+    if not excluded or privilege not in ('view', 'inspect') then
+        return own;
+    end if;
+    -- An editor's move shows other owners' work to nobody new until it is approved.
+    granted := batchwork_private.role_branches(me, privilege, false);
+    return own || array(
+        select batchwork_private.branch(path)
+        from batchwork_private.edits join batchwork.processes on id = process_id
+        where batchwork_private.covers(path, granted, own)
+            and approved ? 'path' and not batchwork_private.covers(approved ->> 'path', granted, own));
 end $$;
 
 create or replace function batchwork_private.has_permit(who batchwork_private.caller, privilege text) returns boolean

@@ -77,7 +77,12 @@ begin
                 batchwork_private.single_query(source.default_sql, 'default_sql'), source.type),
             'uses', array(select batchwork_private.params_in(source.default_sql))) order by name)
             filter (where source.default_sql is not null), '[]'),
-        array(select distinct id from declared where id <> process.id)
+        array(
+            select id from declared where id <> process.id
+            union
+            -- Until it is approved, enabling or disabling a folder is an edit of all that is in it.
+            select id from batchwork_private.lineage(process.path) above join batchwork_private.edits on process_id = id
+            where id <> process.id and approved -> 'enabled' <> to_jsonb(above.enabled))
     into compiled.param_types, compiled.param_defaults, compiled.required_params, compiled.default_queries,
         compiled.inherits_from
     from merged left join declared source using (name, depth);

@@ -70,7 +70,7 @@ begin
         limit 1);
 end $$;
 
--- notify_to, without the names that an editor has added, unless they are that editor's.
+-- notify_to, without the names that an editor has added or changed notify_when for, unless they are that editor's.
 create or replace function batchwork_private.recipients(process batchwork.processes) returns text[]
 language plpgsql stable as $$
 begin
@@ -79,7 +79,8 @@ begin
     end if;
     return array(
         select unnest(process.notify_to) intersect (
-            select unnest(notify_to) from batchwork_private.edits where process_id = process.id
+            select unnest(notify_to) from batchwork_private.edits
+            where process_id = process.id and (approved ->> 'notify_when' <> process.notify_when) is not true
             union all
             select name::text collate "default" from batchwork_private.live_roles where id = any(process.editors)));
 end $$;

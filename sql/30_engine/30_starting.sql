@@ -49,7 +49,9 @@ begin
     end if;
     return (
         case
-            when step.status = 'pending' and (step.done or compiled.disabled_by is not null) then 'skip'
+            when step.status = 'pending' and (step.done or compiled.disabled_by is not null
+                -- Unless an edit that the owner does not trust may be what disabled it.
+                and (problem is null or process.editors = '{}' and compiled.inherits_from = '{}')) then 'skip'
             when step.status = 'pending' and not step.holds_locks and batchwork_private.first_lock(step.request_type,
                     step.step_no, step.on_overlap, step.job_id, process.lock_name, coalesce(compiled.needs, '*')
                 ) is not null

@@ -25,8 +25,8 @@ begin
     return query select * from batchwork_private.binned where batchwork_private.covers(path, granted, barred);
 end $$;
 
--- The processes whose steps the caller may `view` or `inspect`, of all or `among` some. An editor's move shows
--- the history to nobody new until it is approved. None for an administrator, who has every owner's steps anyway.
+-- The processes whose steps the caller may `view` or `inspect`, of all or `among` some. None for an
+-- administrator, who has every owner's steps anyway.
 create or replace function batchwork_private.watched_ids(
     who batchwork_private.caller, privilege text, among integer[] default null
 ) returns setof integer
@@ -39,16 +39,16 @@ begin
     if granted = '{}' or batchwork_private.role_is_admin(me) then
         return;
     end if;
-    excluded := batchwork_private.role_branches(me, privilege, true);
+    excluded := batchwork_private.branches(who, privilege, true);
     return query
     select id from (
         select id from batchwork.processes where batchwork_private.covers(path, granted, excluded)
         union all
-        select process_id from batchwork_private.permitted_in_bin(me, privilege)
+        select process_id from batchwork_private.permitted_in_bin(me, privilege) binned
+        left join batchwork_private.edits using (process_id)
+        where batchwork_private.covers(coalesce(approved ->> 'path', binned.path), granted, excluded)
     ) covered
-    where (among is null or id = any(among)) and id not in (
-        select process_id from batchwork_private.edits
-        where approved ? 'path' and not batchwork_private.covers(approved ->> 'path', granted, excluded));
+    where among is null or id = any(among);
 end $$;
 
 -- The columns that hold no data.

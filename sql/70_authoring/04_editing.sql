@@ -11,6 +11,12 @@ begin
     end if;
 end $$;
 
+create or replace function batchwork_private.require_edit_below(who batchwork_private.caller, path text)
+returns void
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    select batchwork_private.require_subtree(who, 'edit', path)
+$$;
+
 -- Checks that an editor may save this process, and returns the editor's id.
 create or replace function batchwork_private.admit_editor(
     who batchwork_private.caller, path text, kinds text[]
@@ -38,6 +44,7 @@ begin
         return new;
     end if;
     editor := batchwork_private.admit_editor(current_user, new.path, array[old.kind, new.kind]);
+    perform batchwork_private.require_edit_below(current_user, new.path) where new.enabled <> old.enabled;
     new.editors := coalesce(old.editors, '{}');
     if editor <> all(new.editors)
         and batchwork_private.substance(to_jsonb(new))
@@ -142,4 +149,5 @@ begin
     end loop;
 end $$;
 
-call batchwork_private.expose('require_edit', 'admit_editor', 'mark_edited', 'substance', 'admit_edits');
+call batchwork_private.expose(
+    'require_edit', 'require_edit_below', 'admit_editor', 'mark_edited', 'substance', 'admit_edits');

@@ -66,14 +66,16 @@ declare
 begin
     -- Against an approval at the same time.
     perform from batchwork.processes where id = any(edited) order by id for no key update;
-    perform batchwork_private.protect_jobs(who, edited);
+    perform batchwork_private.protect_jobs(who, array_agg(id)) from batchwork.processes
+    where id = any(edited) and (are_new or editor_id <> all(editors)) having count(*) > 0;
     perform batchwork_private.keep_approved(edited) where not are_new;
     update batchwork.processes set editors = editors || editor_id
     where id = any(edited) and editor_id <> all(editors);
     perform batchwork_private.note_edits(edited), batchwork_private.set_maintenance(was_maintaining);
 end $$;
 
--- What an administrator changes in a marked process is not pending. The mark stays.
+-- What an administrator changes in a marked process is not pending, unless an editor has changed that field
+-- too: the new value may be built on the editor's.
 create or replace function batchwork_private.approve_own_change(
     who batchwork_private.caller, before batchwork.processes, after batchwork.processes
 ) returns void
@@ -81,12 +83,13 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
     select batchwork_private.require_admin(who, 'approve an edit');
     update batchwork_private.edits
     set approved = approved || (
-            select coalesce(jsonb_object_agg(key, value), '{}') from (
-                select * from jsonb_each(batchwork_private.fields_of(after))
-                except select * from jsonb_each(batchwork_private.fields_of(before))) changed),
-        keep_history = case when after.keep_history is distinct from before.keep_history
+            select coalesce(jsonb_object_agg(key, later.value), '{}')
+            from jsonb_each(batchwork_private.fields_of(before)) earlier
+            join jsonb_each(batchwork_private.fields_of(after)) later using (key)
+            where earlier.value = approved -> key),
+        keep_history = case when before.keep_history is not distinct from keep_history
             then after.keep_history else keep_history end,
-        notify_to = case when after.notify_to is distinct from before.notify_to then after.notify_to else notify_to end
+        notify_to = case when before.notify_to is not distinct from notify_to then after.notify_to else notify_to end
     where process_id = before.id
 $$;
 

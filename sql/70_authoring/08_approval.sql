@@ -48,12 +48,15 @@ returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     ids integer[];
+    switched text[];
     was_maintaining boolean;
 begin
     perform batchwork_private.require_admin(who, 'approve an edit');
     if target is distinct from '' then
         perform batchwork_private.process_at(target);
     end if;
+    perform batchwork_private.fail('BW001', format('there is no version %s', seen), 'batchwork.pending_changes has it.')
+    from batchwork_private.edit_versions where seen > last_value;
     ids := array(
         select id from batchwork.processes where editors <> '{}' and batchwork_private.is_within(path, target)
         order by id for no key update);
@@ -68,7 +71,12 @@ begin
     from batchwork_private.changes_for(who, ids) group by path, edited_by;
     was_maintaining := batchwork_private.set_maintenance(true);
     update batchwork.processes set editors = '{}' where id = any(ids);
-    delete from batchwork_private.edits where process_id = any(ids);
+    with approved as (
+        delete from batchwork_private.edits where process_id = any(ids) returning process_id, approved
+    )
+    select array_agg(path) into switched from approved join batchwork.processes on id = process_id
+    where approved.approved -> 'enabled' <> to_jsonb(enabled);
+    perform batchwork_private.refresh_inherited(path) from unnest(switched) path;
     perform batchwork_private.set_maintenance(was_maintaining);
 end $$;
 

@@ -159,7 +159,8 @@ begin
         -- All of it is new to a reviewer, but the history of its runs is still kept as approved.
         ids := array(select id from batchwork_private.subtree(target));
         perform batchwork_private.keep_approved(ids);
-        update batchwork_private.edits set approved = '{}' where process_id = any(ids) and approved is not null;
+        update batchwork_private.edits set approved = jsonb_strip_nulls(jsonb_build_object('path', approved -> 'path'))
+        where process_id = any(ids) and approved is not null;
     end if;
     perform batchwork_private.finish_placement(who, target);
     perform batchwork_private.set_maintenance(was_maintaining);

@@ -1,6 +1,7 @@
 """Handlers that say one of the runner's secrets."""
 
 import os
+from urllib.parse import quote
 
 import batchwork
 
@@ -17,7 +18,7 @@ def raises(ctx):
 
 @batchwork.handler("warns")
 def warns(ctx):
-    ctx.warn(f"refused {secret()}")
+    ctx.warn(f"refused {secret()} {quote(secret())} {secret().encode()}")
 
 
 @batchwork.handler("sends")

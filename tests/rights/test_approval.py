@@ -222,3 +222,44 @@ def test_a_far_off_job_blocks_no_edit_and_health_asks_for_the_approval(db, ben):
         delete(ben, "c/g")
     call(db, "approve", "c")
     assert db.rows(query) == []
+
+
+@pytest.mark.parametrize("was_enabled", [True, False])
+def test_switching_a_folder_is_an_edit_of_all_in_it(db, ben, was_enabled):
+    db.define("pay", "c/p", kind="call")
+    change(db, "c", f"enabled = {was_enabled}")
+    job = db.insert("scheduled_jobs", job_name="pay", repeat="yearly")
+    with pytest.raises(InsufficientPrivilege, match="while job"):
+        change(ben, "c", "enabled = not enabled")
+    db.execute("update batchwork.scheduled_jobs set fired_at = '2099-01-01' where id = %s", job.id)
+    call(db, "exclude", ben.role, "c/g", "run")
+    with pytest.raises(InsufficientPrivilege, match="all that is in"):
+        change(ben, "c", "enabled = not enabled")
+    call(db, "forget", ben.role, "c/g")
+    change(ben, "c", "enabled = not enabled")
+    with pytest.raises(InsufficientPrivilege, match="approve"):
+        db.submit("pay")
+    db.set_clock("2099-01-01 12:00")
+    db.drain()
+    assert "approve('c')" in db.value(
+        "select message from batchwork.task_log where result = 'error'"
+    )
+    call(db, "approve", "c")
+    change(ben, "c", "position = 7")
+    assert db.complete("pay").result == "success"
+
+
+def test_an_administrators_update_of_an_edited_field_leaves_it_pending(db, ben):
+    db.insert("contacts", name="board", address="board@example.com")
+    change(db, "c/p", "notify_when = 'always'")
+    change(ben, "c/p", "body = 'select 2', notify_to = '{board}'")
+    change(db, "c/p", "body = body || ', 3', notify_to = notify_to || '{}'::text[] || 'x'::text")
+    assert pending(db).keys() == {("c/p", "body"), ("c/p", "notify_to")}
+    change(db, "c/g/a", "notify_to = '{board}'")
+    change(ben, "c/g/a", "notify_when = 'always'")
+    ben.submit("c/p")
+    ben.submit("c/g/a")
+    db.drain()
+    assert db.rows("table batchwork.notifications") == []
+    with pytest.raises(psycopg.Error, match="no version"):
+        approve(db, "c", 999)

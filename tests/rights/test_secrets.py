@@ -3,7 +3,7 @@
 from support.billing import series
 from support.tree import role_with
 
-TOKEN = "t0p\\s3cret'"
+TOKEN = "t0p/\\s3cret'é"
 LOGS = ["task_log", "step_log", "attempt_log", "rejected_records", "notifications"]
 
 

@@ -44,6 +44,8 @@ def test_a_watcher_sees_how_it_went_and_no_data(db, ana):
     for command in "log", "show 1", "schedules":
         result = db.cli(*command.split(), "--db", watcher.url)
         assert "fin/bill" in result.stdout, result.stderr
+    for command in "rejects", "report":
+        assert "needs the privilege inspect" in db.cli(command, 1, "--db", watcher.url).stderr
 
 
 def test_an_inspector_sees_what_the_owner_does(db, ana):
@@ -94,10 +96,11 @@ def test_progress_and_waiting_show_live(db, ana):
 
 
 def test_history_follows_its_process_but_not_an_unapproved_move(db, ana):
-    db.execute("delete from batchwork.scheduled_jobs")
+    db.execute("delete from batchwork.scheduled_jobs where job_name <> 'hr'")
     watcher, ben = role_with(db, "view", "fin"), role_with(db, "edit", "")
     call(ben, "move", "hr", "fin")
     assert paths(watcher) == ["fin/bill"]
+    assert watcher.rows("table batchwork.jobs") == []
     call(db, "approve", "")
     call(db, "exclude", watcher.role, "fin/bill", "view")
     delete(db, "fin/bill", "fin/hr")

@@ -9,7 +9,7 @@ import click
 from rich.text import Text
 
 from batchwork.cli import reading
-from batchwork.cli.commands.show import find_run
+from batchwork.cli.commands.show import find_run, require_data
 from batchwork.cli.options import db_option, run_argument
 from batchwork.cli.render import screens
 from batchwork.cli.render.tables import terminal
@@ -42,7 +42,7 @@ def rejects(
     if as_csv and as_json:
         raise click.UsageError("choose --csv or --json, not both")
     with reading.open_reader(db) as connection:
-        find_run(connection, run_id)
+        require_data(find_run(connection, run_id))
         if as_csv:
             _write_csv(connection, run_id)
         elif as_json:

@@ -7,7 +7,9 @@ from pathlib import Path
 import click
 from psycopg.rows import dict_row
 
-from batchwork.cli.options import db_option, json_option, open_database
+from batchwork.cli.commands.show import find_run, require_data
+from batchwork.cli.options import db_option, json_option
+from batchwork.cli.reading import open_reader
 from batchwork.cli.render.text import printable
 from batchwork.errors import BatchworkError
 
@@ -31,17 +33,15 @@ BEING_RENDERED = """
 @json_option
 def report(db: str | None, run_id: int, folder: Path, as_json: bool) -> None:
     """Save the reports of a run, and print their file names."""
-    with open_database(db) as connection:
+    with open_reader(db) as connection:
         cursor = connection.cursor(row_factory=dict_row, binary=True)
-        query = "select status from batchwork.task_log where run_id = %s"
-        if not (run := cursor.execute(query, [run_id]).fetchone()):
-            raise BatchworkError(f"run {run_id} does not exist, or is not yours")
+        require_data(run := find_run(connection, run_id))
         while cursor.execute(BEING_RENDERED, [run_id]).rowcount:
             time.sleep(0.1)
         problems = []
         query = "select * from batchwork.run_reports where run_id = %s order by file_name"
         if not (reports := cursor.execute(query, [run_id]).fetchall()):
-            problems.append(f"run {run_id} has no reports (its status is {run['status']})")
+            problems.append(f"run {run_id} has no reports (its status is {run.status})")
     saved = {}
     for kept in reports:
         if kept["status"] == "ready":

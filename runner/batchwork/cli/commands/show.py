@@ -42,6 +42,13 @@ def find_run(db: Connection, run_id: int) -> Any:
     raise BatchworkError(f"run {run_id} does not exist, or is not yours")
 
 
+def require_data(run: Any) -> None:
+    if run.params_text is None:
+        raise BatchworkError(
+            f"permission denied: the data of run {run.run_id} needs the privilege inspect"
+        )
+
+
 def run_as_json(db: Connection, run_id: int) -> str:
     whole = f"""select to_json(whole) from (
         select *, {reading.json_array(STEPS)} as steps, {reading.json_array(ATTEMPTS)} as attempts
@@ -133,7 +140,9 @@ def _facts(run: Any, steps: Sequence[Any], now: datetime) -> dict[str, object]:
 
 
 def _next_moves(run: Any, rejects_shown: int) -> dict[str, object]:
-    moves = []
+    moves: list[str] = []
+    if run.params_text is None:  # it is only watched
+        return {}
     if (run.items_failed or 0) > rejects_shown:
         moves.append(f"batchwork rejects {run.run_id}  (all {run.items_failed:,})")
     if run.resumed_as:

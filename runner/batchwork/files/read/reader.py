@@ -62,7 +62,7 @@ class Reader:
     def _is_clean(self, block: Block) -> bool:
         """Whether COPY can take the lines as they stand: one record each, no padding, plain values."""
         mark, cells = re.escape(self.delimiter), []
-        for column in self.columns:
+        for index, column in enumerate(self.columns):
             if column.kind == "text":
                 bare = rf'[^{mark}"\s\0][^{mark}"\n\0]*+(?<!\s)'
                 quoted = r'(?!\s)(?:[^"\n\0]++|"")*+(?<!\s)'
@@ -73,7 +73,8 @@ class Reader:
                     else plain_number(column, self._values.numbers.chosen)
                 )
                 quoted = f"(?:{bare})?+"
-            cells.append(f'(?>{bare}|"{quoted}"|)')
+            is_needed = index == self._sorter.first_label
+            cells.append(f'(?>{bare}|"(?!"){quoted}")' if is_needed else f'(?>{bare}|"{quoted}"|)')
         # Neither an empty row, a ruled line, nor COPY's own end mark, \.
         rows = rf'(?:(?![{mark}"\\.=_-]*+\n){mark.join(cells)}\n)*+'
         return (

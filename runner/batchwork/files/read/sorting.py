@@ -75,18 +75,16 @@ class Sorter:
                 self.sort, rows_of(self._table.grid, self._table.sample[0].line, CHUNK_ROWS)
             )
 
+    @property
+    def first_label(self) -> int | None:
+        """A row that leaves this cell empty may be a total."""
+        return min(self.labels, default=None) if self._finds_totals else None
+
     def has_only_data(self, text: str, last_line: int) -> bool:
-        """For delimited text in which each row is whole. If false, that is not known."""
+        """For whole rows that each have their first label. If false, that is not known."""
         if self._form.skip_rows or last_line > self._table.last_line:
             return False
-        if not self._finds_totals:
-            return True
-        mark = re.escape(self._table.grid.delimiter or "")
-        cell = f'(?:"[^"]*+")*+[^{mark}\n]*+{mark}'
-        unlabelled = rf'\n(?:{cell}){{{min(self.labels, default=0)}}}(?:"")?[{mark}\n]'
-        return not words.may_say_total(text) and not (
-            self.labels and re.search(unlabelled, f"\n{text}")
-        )
+        return not (self._finds_totals and words.may_say_total(text))
 
     def sort(self, chunk: Rows) -> Sorted:
         lines, rows, width = chunk.lines, chunk.cells, self.width
