@@ -1,4 +1,4 @@
-"""What each schedule has fired, and why it has stopped."""
+"""What each schedule has fired, and why it has stopped. A replica identity for each table."""
 
 from batchwork.install import run_script
 
@@ -7,6 +7,15 @@ down_revision = "0007"
 
 
 def upgrade() -> None:
+    # In a publication, a table without a key can otherwise be neither updated nor deleted from.
+    run_script("""
+    alter table batchwork.settings replica identity full;
+    alter table batchwork_private.permissions replica identity full;
+    alter table batchwork_private.installation replica identity full;
+    alter table batchwork_private.rejects replica identity full;
+    alter table batchwork_private.events replica identity full;
+    alter table batchwork_private.staged_cells replica identity full;
+    """)
     # A row for each recurring job, and for each one-off job that has stopped. There is no foreign
     # key, whose trigger would run for every one-off job that is pruned.
     run_script("""

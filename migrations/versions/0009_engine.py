@@ -120,11 +120,11 @@ create index steps_by_lock on batchwork_private.steps
 """
 
 LOCKS = """
-alter table batchwork_private.held_locks drop constraint held_locks_pkey;
+alter table batchwork_private.held_locks drop constraint held_locks_pkey, replica identity full;
 alter table batchwork_private.held_locks add key text collate "C", alter name drop not null;
 update batchwork_private.held_locks
 set key = case when scope = '' then 'lock ' else 'scope ' || scope || ' ' end || name;
-alter table batchwork_private.held_locks drop scope, add primary key (key);
+alter table batchwork_private.held_locks drop scope, add primary key (key), replica identity default;
 insert into batchwork_private.held_locks (key, run_id, step_no)
 select 'job ' || job_id, min(run_id), 0 from batchwork_private.steps
 where on_overlap in ('wait', 'skip') and finished_at is null and step_no = 0 and attempts > 0

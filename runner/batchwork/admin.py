@@ -41,6 +41,9 @@ class AdminConnection:
         self.conninfo = with_defaults(conninfo)
         self.db = database.connect_with(psycopg.Connection, self.conninfo)
         self.db.execute(f"{SETTINGS}; listen {channel}")
+        if self.db.info.server_version >= 170000:
+            self.db.execute("set transaction_timeout = 0")
+        self.role: str = self.db.execute("select session_user").fetchall()[0][0]
         self._heard: set[str] = set()
         self.db.add_notify_handler(lambda notify: self._heard.add(notify.payload))
 
@@ -58,9 +61,12 @@ class AdminConnection:
 
     def conninfo_of(self, role: str) -> str:
         """The same settings for another role, which gets libpq's credentials but never ours."""
-        if role == self.db.info.user:
+        if role == self.role:
             return self.conninfo
-        return make_conninfo(self.conninfo, user=role, password="", dbname=self.db.info.dbname)
+        # Some poolers choose the server by a suffix of the user, as in ROLE.PROJECT.
+        login = self.db.info.user
+        user = role + (login.removeprefix(self.role) if login.startswith(self.role) else "")
+        return make_conninfo(self.conninfo, user=user, password="", dbname=self.db.info.dbname)
 
     def abandon(self) -> None:
         """In a forked child: lets go of the parent's socket without saying goodbye on it."""

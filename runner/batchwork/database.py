@@ -1,5 +1,6 @@
 """Finding the database and connecting to it."""
 
+import functools
 import os
 import re
 from typing import Any, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from batchwork import passwords
 from batchwork.errors import BatchworkError, describe
 
 Connection = psycopg.Connection[Any]
@@ -54,6 +56,8 @@ def connect_with(
         "target_session_attrs", os.environ.get("PGTARGETSESSIONATTRS")
     ):
         settings["target_session_attrs"] = "primary"
+    if not given.get("password") and (password := passwords.from_command(given.get("user"))):
+        settings["password"] = password
     try:
         db = connection_class.connect(conninfo, autocommit=autocommit, **settings)
     except psycopg.errors.ConnectionTimeout as error:
@@ -70,6 +74,18 @@ def connect_with(
             f'standard_conforming_strings is off for role "{role}", and Batchwork needs it on'
         )
     return db
+
+
+def storable(db: Connection, text: str) -> str:
+    """With `?` for each character that the database cannot hold."""
+    encoding = _codec(db.pgconn.parameter_status(b"server_encoding") or b"UTF8")
+    return text.replace("\0", "?").encode(encoding, "replace").decode(encoding)
+
+
+@functools.cache
+def _codec(server_encoding: bytes) -> str:
+    name = server_encoding.decode().replace("WIN", "cp").replace("KOI8", "koi8_")
+    return {"SQL_ASCII": "utf8", "EUC_TW": "ascii"}.get(name, name)
 
 
 def _parse(conninfo: str) -> dict[str, str]:

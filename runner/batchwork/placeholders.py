@@ -1,4 +1,4 @@
-"""{name}, {param.name}, {run_id} and {secret.name}, in the options of every kind."""
+"""{name}, {param.name}, {run_id} and {secret.name}, in the options of every kind. {{name}} is text."""
 
 import json
 import re
@@ -10,7 +10,8 @@ from batchwork.errors import BatchworkError
 from batchwork.task import Task
 
 PLACEHOLDER = re.compile(
-    r"\{(?:secret\.(?P<secret>[\w.-]+)|param\.(?P<param>\w+)|(?P<name>[^\W\d]\w*))\}"
+    r"\{(?:secret\.(?P<secret>[\w.-]+)|param\.(?P<param>\w+)|(?P<name>[^\W\d]\w*)"
+    r"|(?P<escaped>\{[^\W\d][\w.-]*\}))\}"
 )
 # In a path these name another place, and in a glob the last names every folder.
 NOT_NAMES = ("", ".", "..", "**")
@@ -74,6 +75,8 @@ def as_json(value: Any) -> str:
 
 
 def _value(task: Task, match: re.Match[str]) -> Any:
+    if match["escaped"]:
+        return match["escaped"]
     if secret := match["secret"]:
         if secret.lower() not in task.resources.secrets:
             raise BatchworkError(

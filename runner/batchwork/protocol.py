@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, Literal, TypedDict, cast
 
 from batchwork.admin import AdminConnection
+from batchwork.database import storable
 from batchwork.jsontext import loads, to_json
 
 STALE = "BW007"
@@ -112,7 +113,8 @@ class _Calls:
     def _call(self, function: str, *args: Any, as_admin: bool = False) -> Any:
         placeholders = ", ".join(["current_user"] * as_admin + ["%s"] * len(args))
         query = f"select batchwork_private.{function}({placeholders})"
-        return self.admin.db.execute(query, args).fetchall()[0][0]
+        values = [storable(self.admin.db, arg) if isinstance(arg, str) else arg for arg in args]
+        return self.admin.db.execute(query, values).fetchall()[0][0]
 
 
 class RunnerCalls(_Calls):
@@ -159,6 +161,12 @@ class RunnerCalls(_Calls):
 
     def is_drained(self, workers: int) -> bool:
         return bool(self._own("is_drained", workers) and not self._own("has_messages"))
+
+    def left_waiting(self) -> list[str]:
+        return list(self._own("left_waiting"))
+
+    def report_trouble(self, reason: str) -> None:
+        self._own("report_trouble", reason)
 
     def revoke(self) -> None:
         self._own("revoke_runner")

@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 import sqlalchemy
 from psycopg.types.string import TextLoader
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from batchwork.errors import BatchworkError
 from batchwork.jsontext import to_json
@@ -18,8 +18,13 @@ from batchwork.placeholders import as_json
 from batchwork.task import Task
 
 ROWS_PER_BLOCK = 5000
-# Strings and comments are matched only to be passed over.
-PARAMETER = re.compile(r"'[^']*'|--[^\n]*|/\*.*?\*/|\bparam\.(\w+)", re.IGNORECASE | re.DOTALL)
+# Strings, quoted names and comments are matched only to be passed over.
+PARAMETER = re.compile(
+    r"""(?<![\w.$])(?:param|"param")\s*\.\s*(?:(?P<bare>\w+)|"(?P<quoted>(?:[^"]|"")+)")
+    | \be'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*" | `[^`]*` | --[^\n]* | /\*.*?\*/
+    | (?<![\w$])(?P<tag>\$\w*\$).*?(?P=tag)""",
+    re.IGNORECASE | re.DOTALL | re.VERBOSE,
+)
 # Values travel as PostgreSQL's own text: Python has no month-long interval and no infinite date.
 POSTGRES_SETTINGS = """
     set transaction read only; set local DateStyle = ISO; set local IntervalStyle = postgres;
@@ -37,6 +42,7 @@ def query_source(task: Task) -> Iterator[tuple[list[str], Iterator[Sequence[Any]
         with engine.connect() as source:
             if isinstance(driver := source.connection.driver_connection, psycopg.Connection):
                 driver.execute(POSTGRES_SETTINGS)
+                query = _with_types(source, query, values)
                 for known in driver.adapters.types:
                     driver.adapters.register_loader(known.oid, TextLoader)
                     driver.adapters.register_loader(known.array_oid, TextLoader)
@@ -78,9 +84,12 @@ def _bind(task: Task, *, is_sqlite: bool) -> tuple[str, dict[str, Any]]:
     values: dict[str, Any] = {}
 
     def mark(match: re.Match[str]) -> str:
-        if not match[1]:
+        if match["quoted"]:
+            name = match["quoted"].replace('""', '"')
+        elif bare := match["bare"]:
+            name = bare if bare in given else bare.lower()
+        else:
             return match[0]
-        name = match[1] if match[1] in given else match[1].lower()
         if name not in given and name not in task.param_types:
             raise BatchworkError(f'the query needs a value for parameter "{name}"')
         value = given.get(name)
@@ -92,6 +101,24 @@ def _bind(task: Task, *, is_sqlite: bool) -> tuple[str, dict[str, Any]]:
         return f":{marker}"
 
     return PARAMETER.sub(mark, task.body.strip().removesuffix(";").replace(":", r"\:")), values
+
+
+def _with_types(source: sqlalchemy.Connection, query: str, values: dict[str, Any]) -> str:
+    """Makes text of each value whose type PostgreSQL cannot tell from its place, as in `x is null`."""
+    for _ in values:
+        probe = sqlalchemy.text(f"declare batchwork_probe cursor for {query}")
+        try:
+            with source.begin_nested():
+                source.execute(probe, values)
+        except DBAPIError as error:
+            if not isinstance(error.orig, psycopg.errors.IndeterminateDatatype):
+                break  # the query itself will tell
+            if not (number := re.search(r"\$(\d+)", error.orig.diag.message_primary or "")):
+                break
+            query = re.sub(rf"(?<!\\):p{int(number[1]) - 1}\b", r"cast(\g<0> as text)", query)
+        else:
+            break
+    return query
 
 
 def _typed_params(task: Task) -> dict[str, Any]:

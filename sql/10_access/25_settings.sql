@@ -20,7 +20,8 @@ for each statement execute function batchwork_private.keep_settings();
 comment on table batchwork.settings is 'The one row of settings. Runners follow a change live.';
 comment on column batchwork.settings.poll_interval is 'How often runners look for work unprompted.';
 comment on column batchwork.settings.lease is 'How long a silent runner keeps its work.';
-comment on column batchwork.settings.paused is 'While true, no job fires and no step starts.';
+comment on column batchwork.settings.paused is
+    'While true, no job fires and no step starts. A runner sets it in a copy of the database; false makes that live.';
 comment on column batchwork.settings.keep_history is 'How long ended runs and spent jobs are kept.';
 comment on column batchwork.settings.keep_audit is 'How long the rows of audit_log are kept.';
 comment on column batchwork.settings.notify_to is 'Who hears of trouble that names no recipient.';

@@ -20,5 +20,6 @@ $$;
 create or replace function batchwork_private.secrets_in(options jsonb) returns text[]
 language sql immutable
 return array(
-    select distinct lower(name[1]) from regexp_matches(options::text, '\{secret\.([\w.-]+)\}', 'g') name
+    select distinct lower(name[1])
+    from regexp_matches(options::text, '\{\{[\w.-]+\}\}|\{secret\.([\w.-]+)\}', 'g') name where name[1] is not null
     order by 1);

@@ -28,7 +28,7 @@ begin
         case when note.message is not null then batchwork_private.clock() end,
         left(note.sqlstate, 5), left(note.message, 10000), left(note.detail, 10000),
         left(note.hint, 10000), left(note.context, 10000), note.notices[:100],
-        right(note.traceback, 20000), right(note.output, 100000)
+        right(note.traceback, 20000), right(note.output, 100000), note.retry_after, note.is_final
     from unnest(entries) entry, batchwork_private.step_at(entry.run_id, entry.step_no) step,
         jsonb_populate_record(null::batchwork_private.attempts, entry.notes) note
     where step.attempts > 0
@@ -41,7 +41,9 @@ begin
         context = coalesce(kept.context, excluded.context),
         notices = (kept.notices || excluded.notices)[:100],
         traceback = coalesce(kept.traceback, excluded.traceback),
-        output = coalesce(kept.output, excluded.output);
+        output = coalesce(kept.output, excluded.output),
+        retry_after = coalesce(kept.retry_after, excluded.retry_after),
+        is_final = coalesce(kept.is_final, excluded.is_final);
 end $$;
 
 -- A step that is being undone has failed already, so its undo is given up instead.
@@ -98,9 +100,9 @@ begin
     then
         return (step.run_id, step.step_no, 'conflict'::text, interval '0');
     end if;
-    if step.failures < process.retries then
+    if step.failures < process.retries and failure.is_final is not true then
         return (step.run_id, step.step_no, 'failure'::text, least(
-            process.retry_wait * (2 ^ least(step.failures, 16) * (1 + random() / 4)),
+            greatest(process.retry_wait * (2 ^ least(step.failures, 16) * (1 + random() / 4)), failure.retry_after),
             greatest(process.retry_wait, '1 day')));
     end if;
     return null;

@@ -11,14 +11,26 @@ return case
     else round(extract(epoch from span) / 86400) || ' days'
 end;
 
-create or replace function batchwork_private.check_runners(moment timestamptz)
+-- Null if nothing is paused.
+create or replace function batchwork_private.why_paused() returns text
+language sql stable as $$
+    select case
+        when batchwork_private.is_copy() then 'this database is a copy of another, so nothing starts and nothing '
+            'is sent. To make it live: update batchwork.settings set paused = false'
+        when paused then 'nothing new starts until settings.paused is false'
+    end from batchwork.settings
+$$;
+
+create or replace function batchwork_private.check_runners(moment timestamptz, is_vague boolean)
 returns setof batchwork_private.finding
 language plpgsql as $$
 declare
     settings batchwork.settings := (select s from batchwork.settings s);
+    pause text := batchwork_private.why_paused();
     up record;
 begin
     select count(*) as runners, moment - max(coalesce(ticked_at, started_at)) as since_tick,
+        min(trouble) as trouble,
         bool_or(coalesce(ticked_at, started_at)
             > moment - coalesce(poll_interval, settings.poll_interval) - settings.lease) as is_ticking
     into up from batchwork_private.live_runners;
@@ -26,9 +38,12 @@ begin
         ('runners', up.runners > 0, up.runners::numeric,
             case when up.runners > 0 then up.runners || ' up' else 'none is up: start one with batchwork run' end),
         ('last_tick', up.is_ticking is not false, round(extract(epoch from up.since_tick), 3),
-            coalesce(batchwork_private.in_words(up.since_tick) || ' ago', 'no runner is ticking')),
-        ('paused', not settings.paused, settings.paused::integer::numeric,
-            case when settings.paused then 'nothing new starts until settings.paused is false' else 'no' end);
+            coalesce(batchwork_private.in_words(up.since_tick) || ' ago', 'no runner is ticking') || case
+                when up.trouble is null then ''
+                when is_vague then '; an administrator can see what stops it'
+                else '; stopped by: ' || up.trouble
+            end),
+        ('paused', pause is null, (pause is not null)::integer::numeric, coalesce(pause, 'no'));
 end $$;
 
 -- Counting stops at `most`, so that a flood does not slow the very check that should show it.

@@ -17,7 +17,7 @@ begin
     elsif watches_all then
         owners := array(select id from batchwork_private.roles);
     end if;
-    return query select * from batchwork_private.check_runners(moment);
+    return query select * from batchwork_private.check_runners(moment, is_vague or not watches_all);
     return query select * from batchwork_private.check_backlog(moment, owners);
     return query
     select aspect, healthy, value,

@@ -13,6 +13,7 @@ declare
     runner_id integer;
 begin
     perform batchwork_private.require_admin(who, 'start a runner');
+    perform batchwork_private.check_identity();
     if known_id is null then
         insert into batchwork_private.runners (name, queues, backend_pid, started_at, seen_at, poll_interval)
         values (runner_name, served_queues, pg_backend_pid(), moment, moment, own_interval)
@@ -80,4 +81,13 @@ begin
     return worker;
 end $$;
 
-call batchwork_private.expose('register_runner', 'register_worker');
+-- Why a runner could not go on, for `health`. Its next tick clears it.
+create or replace function batchwork_private.report_trouble(
+    who batchwork_private.caller, of_runner integer, reason text
+) returns void
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    update batchwork_private.runners set trouble = left(reason, 2000)
+    where id = (select id from batchwork_private.own_runner(who, of_runner))
+$$;
+
+call batchwork_private.expose('register_runner', 'report_trouble', 'register_worker');

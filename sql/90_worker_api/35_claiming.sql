@@ -192,7 +192,7 @@ end $$;
 create or replace function batchwork_private.step_key(of_worker integer, of_run bigint, number integer)
 returns text
 language sql security definer set search_path = pg_catalog, pg_temp as $$
-    select md5(concat_ws('/', job_id, extract(epoch from due_at), step_no))
+    select md5(concat_ws('/', job_id, extract(epoch from due_at), step_no, batchwork_private.identity_at(due_at)))
     from batchwork_private.own_worker(of_worker), batchwork_private.step_at(of_run, number)
 $$;
 

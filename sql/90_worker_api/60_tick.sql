@@ -11,8 +11,8 @@ declare
     had_deadlines boolean := batchwork_private.enforce_deadlines(moment);
     more boolean := false;
 begin
-    if (runner.ticked_at between moment - interval '200 ms' and moment) is not true then
-        update batchwork_private.runners set ticked_at = moment where id = of_runner;
+    if (runner.ticked_at between moment - interval '200 ms' and moment) is not true or runner.trouble is not null then
+        update batchwork_private.runners set ticked_at = moment, trouble = null where id = of_runner;
         perform batchwork_private.follow_roles();
     end if;
     if not settings.paused then
@@ -68,4 +68,18 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
     from mine, batchwork.settings
 $$;
 
-call batchwork_private.expose('tick', 'prune', 'is_drained');
+-- What a drained runner leaves waiting, and why.
+create or replace function batchwork_private.left_waiting(who batchwork_private.caller, of_runner integer)
+returns text[]
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+    select array(
+        select batchwork_private.why_paused() where batchwork_private.why_paused() is not null
+        union all
+        select format('"%s": %s', min(step.path), reason)
+        from batchwork_private.queue_heads head join batchwork_private.steps step using (run_id, step_no),
+            batchwork_private.obstacle(step.needs, step.owner_id) reason
+        where reason is not null and batchwork_private.why_paused() is null group by reason)
+    from batchwork_private.own_runner(who, of_runner)
+$$;
+
+call batchwork_private.expose('tick', 'prune', 'is_drained', 'left_waiting');

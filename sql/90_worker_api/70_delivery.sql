@@ -14,7 +14,7 @@ create or replace function batchwork_private.is_due(
     message batchwork_private.outbox, runner batchwork_private.runners, moment timestamptz
 ) returns boolean
 language sql stable as $$
-    select (message.try_at <= moment or message.tried_at < runner.started_at)
+    select (message.try_at <= moment or message.tried_at < runner.started_at) and not batchwork_private.is_copy()
         and not (message.has_reports and message.queued_at > moment - interval '10 minutes' and exists (
             select from batchwork_private.kept_reports kept
             join batchwork_private.steps step using (run_id, step_no)

@@ -6,7 +6,7 @@ from psycopg.conninfo import make_conninfo
 
 from batchwork.install import install
 from support.billing import make_marks, note, notes
-from support.database import Database
+from support.database import Database, wait_for
 from support.server import throwaway_server
 from support.tree import role_with
 
@@ -69,3 +69,36 @@ def test_the_runners_own_password_is_never_tried_for_an_owner(db, source):
     }[source]
     db.drain("--workers", 1, env=env | {"PGPASSFILE": str(db.folder / "none")})
     assert (db.run(run_id).status, notes(db)) == ("pending", [])
+
+
+def test_a_command_gives_each_role_its_password_at_each_login(db):
+    alice, bob = role_with(db, "run", "p"), role_with(db, "run", "p")
+    tokens = db.folder / "tokens"
+    tokens.mkdir()
+
+    def issue(role, token):
+        db.superuser().execute(f"alter role {role} password '{token}'")
+        (tokens / role).write_text(f"{token}\n")
+
+    (tokens / db.role).write_text(db.role)
+    issue(alice.role, "host:5432/?Action=connect")
+    hers, his = alice.submit("p"), bob.submit("p")
+    db.start_runner(
+        *("--workers", 1, "--password-command", f'cat "{tokens}/$PGUSER"'),
+        env={"PGPASSFILE": "/nonexistent", "BATCHWORK_DB": make_conninfo(db.url, password="")},
+    )
+    assert db.wait_for_end(hers).result == "success"
+    wait_for(lambda: "the password command exited with 1: cat:" in (bob.run(his).message or ""))
+
+    issue(alice.role, "the next token")
+    alice.execute("""select pg_terminate_backend(pid, 5000) from pg_stat_activity
+                     where usename = session_user and pid <> pg_backend_pid()""")
+    assert db.wait_for_end(alice.submit("p")).result == "success"
+
+
+def test_drain_says_what_it_left(db):
+    alice = role_with(db, "run", "p")
+    alice.submit("p")
+    result = db.cli("run", "--drain", "--workers", 1, env={"PGPASSFILE": "/nonexistent"})
+    (line,) = [line for line in result.stderr.splitlines() if "left waiting" in line]
+    assert ('"p"' in line, f'cannot log in as role "{alice.role}"' in line) == (True, True)

@@ -4,7 +4,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from support.billing import Gate, marks, note, notes, series
-from support.pooler import pgbouncer
+from support.pooler import pgbouncer, tenant_router
 
 
 @pytest.fixture
@@ -64,3 +64,18 @@ def test_in_transaction_mode_clients_submit_and_a_runner_refuses_to_start(db, ow
             result = db.cli("submit", *arguments, "--wait", "--db", through(port, owner))
             assert result.returncode == 0, result.stderr
     assert notes(db) == ["hello"]
+
+
+def test_owners_log_in_with_the_suffix_that_the_pooler_wants(marked, owner):
+    db = marked
+    db.define("p", note("session_user"))
+    owner.submit("p")
+    db.submit("p")
+    with tenant_router(db, ".project") as port:
+        plain = {"sslmode": "disable", "gssencmode": "disable", "host": "127.0.0.1", "port": port}
+        url = make_conninfo(db.url, user=f"{db.role}.project", **plain)
+        passfile = db.folder / "pgpass"
+        passfile.touch(0o600)
+        passfile.write_text(f"*:*:*:{owner.role}.project:{owner.role}\n")
+        db.drain(env={"BATCHWORK_DB": url, "PGPASSFILE": str(passfile)})
+    assert sorted(notes(db)) == sorted([owner.role, db.role])

@@ -77,6 +77,7 @@ def test_a_dump_restores_whole_into_a_new_cluster(private_db, private_server):
                 log_in(new_name).submit("g")
 
             copy.execute("update batchwork.processes set body = %s where path = 'g/batch'", GOOD)
+            copy.execute("update batchwork.settings set paused = false")
             log_in(alice.role).execute("select batchwork.resume(%s)", ended)
             copy.drain("--workers", 1)
             assert [id for id in marks(copy) if id] == [1, 2, 3, 4]
@@ -100,6 +101,7 @@ def test_a_copy_leaves_the_originals_work_alone(marked, empty_db, postgres_bin):
     backends = gate.wait_for()
     restore(postgres_bin, original, copy)
 
+    copy.execute("update batchwork.settings set paused = false")
     copy.drain("--workers", 1)
     assert (copy.run(run_id).result, marks(copy)) == ("success", [1])
     assert gate.waiting() == backends

@@ -144,3 +144,18 @@ def test_the_load_has_the_owners_rights_and_row_security(db, shop):
     db.drain(shop, "--workers", 1)
     assert "row-level security" in db.run(too_many).message
     assert (db.run(allowed).result, db.column("select id from sales")) == ("success", [1, 2])
+
+
+def test_parameters_work_as_in_a_body(db, erp):
+    db.execute("create table got (a text, b text, c text, d text)")
+    query = r"""select e'it\'s param.m' as a, $x$it's param.m$x$ || "param".m as b,
+        concat(param."startDate", '!') as c, "param.m" as d
+        from (values ('x', 'y'), ('z', 'no')) t (m, "param.m")
+        where (param.m is null or m = param.m) and (param.none is null or m = param.none)
+            and date '2027-01-02' > param . "startDate" """
+    params = {"m": "x", "none": None, "startDate": "2027-01-01"}
+    source = f"--source=erp={erp.source}"
+    run = run_all(db, "extract", source, params=params, p=extract("erp", query, "got")).p
+    assert db.rows("table got") == [("it's param.m", "it's param.mx", "2027-01-01!", "y")], (
+        run.message
+    )

@@ -1,14 +1,19 @@
 """The http kind, against a server on loopback."""
 
 import base64
+import contextlib
 import json
+import threading
+import time
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs
 
 import psycopg
 import pytest
 
 from support.database import wait_for
-from support.outside import all_logs, output_of, run_all
+from support.outside import all_logs, attempts_of, output_of, run_all
 from support.server import free_port
 
 
@@ -128,3 +133,68 @@ def test_a_step_waits_for_a_runner_that_has_all_its_secrets(db, web):
     assert db.run(run_id).message.endswith('kind http with "a" and "b"')
     db.drain("--workers", 1, "--secret=a=one", "--secret=b=two")
     assert db.run(run_id).result == "success"
+
+
+@contextlib.contextmanager
+def answering(answers):
+    """`answers` has the status, headers and body for each path."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = answers[self.path[1:]]
+            self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield {path: request(f"http://127.0.0.1:{server.server_port}/{path}") for path in answers}
+        server.shutdown()
+
+
+def test_the_answer_decides_whether_and_when_to_retry(db):
+    answers = {
+        "seconds": (429, {"Retry-After": "120"}, b""),
+        "date": (503, {"Retry-After": formatdate(time.time() + 3600, usegmt=True)}, b""),
+        "endless": (403, {"Retry-After": "9" * 400}, b""),
+        "nonsense": (429, {"Retry-After": "soon"}, b""),
+        "bad": (400, {}, b""),
+        "moved": (301, {}, b""),
+        "busy": (409, {}, b""),
+    }
+    with answering(answers) as requests:
+        retried = {path: r | {"retries": 1, "retry_wait": "1 ms"} for path, r in requests.items()}
+        runs = run_all(db, "http", **retried)
+    assert [attempts_of(db, run) for run in (runs.bad, runs.moved, runs.busy, runs.nonsense)] == [
+        1,
+        1,
+        2,
+        2,
+    ]
+    minutes = db.column("""select round(extract(epoch from wake_at - now()) / 60)::int
+                           from batchwork_private.steps where wake_at is not null order by 1""")
+    assert minutes == [2, 60, 1440]
+
+
+def test_an_answer_is_read_in_its_charset(db):
+    answers = {
+        name: (200, {"Content-Type": f"text/plain; charset={name}"}, "café".encode(codec))
+        for name, codec in {"latin1": "latin1", "utf16": "utf16", "unknown": "utf8"}.items()
+    }
+    with answering(answers) as requests:
+        runs = run_all(db, "http", **requests)
+    assert [output_of(db, run) for run in vars(runs).values()] == ["café"] * 3
+
+
+def test_doubled_braces_are_text(db, web):
+    query = "{viewer {{login}}} {{secret.none}} {a {b c}} {id}"
+    run_all(db, "http", params={"id": 7}, p=request(web.url, json={"q": query, "r": "{{id}}"}))
+    wanted = {"q": "{viewer {login}} {secret.none} {a {b c}} 7", "r": "{id}"}
+    assert json.loads(web.requests[0].body) == wanted
+
+
+def test_a_proxy_setting_that_cannot_be_used_is_named(db, web):
+    env = dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1,fd00::/8")
+    assert "NO_PROXY" in run_all(db, "http", env=env, p=request(web.url)).p.message

@@ -113,6 +113,10 @@ def output_of(db, run):
     return db.value("select output from batchwork.attempt_log where run_id = %s", run.run_id)
 
 
+def attempts_of(db, run):
+    return db.value("select count(*) from batchwork.attempt_log where run_id = %s", run.run_id)
+
+
 def all_logs(db):
     return db.value("""select concat(
         (select string_agg(a::text, '') from batchwork.attempt_log a),

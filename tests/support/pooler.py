@@ -1,11 +1,15 @@
-"""Debian's PgBouncer, in front of one database."""
+"""Poolers in front of one database."""
 
 import contextlib
 import os
 import pwd
+import select
 import shutil
+import socket
+import socketserver
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -17,7 +21,7 @@ from support.server import free_port
 
 @contextlib.contextmanager
 def pgbouncer(db, mode, roles):
-    """Yields its port. Each role's password is its name."""
+    """Debian's. Yields its port. Each role's password is its name."""
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     if not program:
         pytest.skip("needs PgBouncer: apt-get install pgbouncer")
@@ -39,3 +43,36 @@ def pgbouncer(db, mode, roles):
                 yield port
             finally:
                 process.terminate()
+
+
+@contextlib.contextmanager
+def tenant_router(db, suffix):
+    """Yields the port of a proxy that admits only users named ROLE + `suffix`, without TLS."""
+    server, ending = db.connection.info, f"{suffix}\0".encode()
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            client = self.request
+            size = int.from_bytes(client.recv(4, socket.MSG_WAITALL))
+            startup = client.recv(size - 4, socket.MSG_WAITALL)
+            if ending not in startup:
+                return
+            startup = startup.replace(ending, b"\0")
+            with (
+                socket.create_connection((server.host, server.port)) as backend,
+                contextlib.suppress(OSError),
+            ):
+                backend.sendall((len(startup) + 4).to_bytes(4) + startup)
+                while True:
+                    for source in select.select([client, backend], [], [])[0]:
+                        if not (data := source.recv(65536)):
+                            return
+                        (backend if source is client else client).sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as router:
+        router.daemon_threads = True
+        threading.Thread(target=router.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield router.server_address[1]
+        finally:
+            router.shutdown()

@@ -2,19 +2,30 @@
 
 import base64
 import contextlib
+import math
+import os
 import signal
+import time
 from collections.abc import Iterable, Iterator
-from typing import Any
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from batchwork import __version__
-from batchwork.errors import BatchworkError
+from batchwork.errors import BatchworkError, StepFailed
 from batchwork.placeholders import PLACEHOLDER, as_json, as_text, fill, fill_json, fill_path
 from batchwork.resources import Resources
 from batchwork.task import Task
 from batchwork.transcript import Transcript
 
+if TYPE_CHECKING:
+    import httpx
+
 MOST_BYTES_READ = 10 * 2**20
+LONGEST_WAIT_SECONDS = 86400
+# Timeout, conflict (as with a key that is still in use), locked, too early, too many requests.
+WORTH_A_RETRY = (408, 409, 423, 425, 429)
 
 
 def available(resources: Resources) -> bool:
@@ -42,12 +53,12 @@ def execute(task: Task) -> None:
     answer = Transcript(task.resources, login)
     try:
         with (
-            httpx.Client(timeout=None) as client,
+            _client() as client,
             _time_limit(seconds, f"{request}: timed out after {options['timeout']}"),
             client.stream(method, url, headers=headers, content=content) as response,
         ):
-            for data in response.iter_bytes():
-                answer.add(data)
+            for text in response.iter_text():
+                answer.add(text.encode(errors="replace"))
                 if answer.size > MOST_BYTES_READ:
                     break
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
@@ -59,7 +70,39 @@ def execute(task: Task) -> None:
     if code in options["warning_codes"]:
         task.warn(task.message)
     elif code not in (options["success_codes"] or range(200, 300)):
-        raise BatchworkError(task.message + " (redirects are not followed)" * response.is_redirect)
+        notes: dict[str, Any] = {"retry_after": _retry_after(response)}
+        if 300 <= code < 500 and code not in WORTH_A_RETRY and notes["retry_after"] is None:
+            notes["is_final"] = True
+        message = task.message + " (redirects are not followed)" * response.is_redirect
+        raise StepFailed(notes | {"message": message})
+
+
+def _client() -> "httpx.Client":
+    import httpx
+
+    try:
+        return httpx.Client(timeout=None)
+    except (httpx.InvalidURL, ValueError, ImportError) as error:
+        names = sorted(name for name in os.environ if name.lower().endswith("_proxy"))
+        raise BatchworkError(
+            f"the runner's {' or '.join(names)} cannot be used ({type(error).__name__}): a proxy is "
+            "an http:// or https:// URL, and NO_PROXY lists hosts but no IPv6 range"
+        ) from None
+
+
+def _retry_after(response: "httpx.Response") -> int | None:
+    """In seconds. The header holds those, or a date."""
+    header = response.headers.get("retry-after", "")
+    try:
+        seconds = float(header) if header.isdecimal() else _seconds_until(header)
+    except ValueError:
+        return None
+    return math.ceil(min(max(seconds, 0), LONGEST_WAIT_SECONDS))
+
+
+def _seconds_until(date: str) -> float:
+    moment = parsedate_to_datetime(date)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
 
 
 def _url(task: Task) -> str:

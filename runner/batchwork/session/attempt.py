@@ -38,6 +38,13 @@ def _describe_error(error: BaseException, *, with_traceback: bool) -> Notes:
     return notes
 
 
+def _transaction_timeout(error: BaseException | None) -> BaseException | None:
+    """It ends the session, and is still the step's own failure."""
+    while error and not isinstance(error, psycopg.errors.TransactionTimeout):
+        error = error.__context__
+    return error
+
+
 @dataclass(slots=True)
 class Work:
     """What the steps of a segment have in common."""
@@ -123,7 +130,9 @@ class Attempt:
         try:
             self.session.rollback()
         except psycopg.Error:
-            if db.broken:
+            if timeout := _transaction_timeout(error):
+                error = timeout
+            elif db.broken:
                 # The work is lost rather than failed: the worker ends, and recovery takes over.
                 raise ConnectionError(f"its connection was lost: {describe(error)}") from error
             db.close()  # a handler has closed it, or left it in a state that nothing follows

@@ -26,6 +26,7 @@ MOST_BATCHES = 25
 USES_BEFORE_PREPARING = 2
 READ_EVERY_SECONDS = 0.002
 IDLE = pq.TransactionStatus.IDLE
+COPYING = (pq.ExecStatus.COPY_IN, pq.ExecStatus.COPY_OUT)
 # Whatever a job has made the defaults of its session.
 BEGIN_OWN = "begin read write, isolation level read committed"
 
@@ -94,6 +95,8 @@ class Session:
         self._expires = time.monotonic() + LIFETIME_SECONDS
         self._reset = self.sql.reset_session()
         self._planned_for: tuple[str, float] | None = None
+        self._poller = select.poll()
+        self._poller.register(self.db.pgconn.socket, select.POLLIN)
         try:
             if int(self.value("select pg_catalog.pg_backend_pid()")) != self.db.info.backend_pid:
                 # A pooler passes on start-up options with SET, which RESET ALL would undo.
@@ -111,8 +114,6 @@ class Session:
         except psycopg.Error as error:
             self.db.close()
             raise BatchworkError(describe(error)) from error
-        self._poller = select.poll()
-        self._poller.register(self.db.pgconn.socket, select.POLLIN)
 
     def _settings_for_psycopg(self, float_digits: int) -> list[str]:
         """It reads times and intervals in one style only, and floats as exactly as they are sent."""
@@ -132,28 +133,34 @@ class Session:
                 self.send("discard plans")
         self._planned_for = wanted
 
-    def send(self, script: str) -> PGresult:
-        """Runs statements in one round trip, at a fraction of a cursor's cost. Returns the last result."""
-        result = self.db.pgconn.exec_(script.encode())
-        if result.status == pq.ExecStatus.FATAL_ERROR:
-            raise errors.error_from_result(result)
-        return result
+    def send(self, script: str, is_far_from_done: Callable[[], bool] = bool) -> PGresult:
+        """Runs statements in one round trip, at a fraction of a cursor's cost. Returns the last result.
 
-    def send_long(self, script: str, is_far_from_done: Callable[[], bool]) -> None:
-        """For a statement with many notices. Waking for each would slow the server that sends it."""
+        Waking for each of many notices would slow the server that sends them, hence `is_far_from_done`.
+        libpq's own exec would lose the server's reason for ending a session."""
         pgconn = self.db.pgconn
         pgconn.send_query(script.encode())
         while pgconn.flush():
             select.select([], [pgconn.socket], [])
-        with contextlib.suppress(psycopg.OperationalError):  # the results tell of a lost connection
-            while pgconn.is_busy():
-                if is_far_from_done():
-                    time.sleep(READ_EVERY_SECONDS)
-                self._poller.poll()
-                pgconn.consume_input()
-        for result in list(iter(pgconn.get_result, None)):
+        results = []
+        while True:
+            try:
+                while pgconn.is_busy():
+                    if is_far_from_done():
+                        time.sleep(READ_EVERY_SECONDS)
+                    self._poller.poll()
+                    pgconn.consume_input()
+            except psycopg.OperationalError:
+                pass  # the results tell of a lost connection
+            if (result := pgconn.get_result()) is None:
+                break
+            results.append(result)
+            if result.status in COPYING:
+                break
+        for result in results:
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 raise errors.error_from_result(result)
+        return results[-1]
 
     def value(self, script: str) -> str:
         return text_at(self.send(script))
@@ -166,7 +173,7 @@ class Session:
     def quote(self, text: str | None) -> str:
         if text is None:
             return "null"
-        storable = text.replace("\0", "?").encode(errors="replace")
+        storable = database.storable(self.db, text).encode()
         return bytes(self._escaping.escape_literal(storable)).decode()
 
     @property

@@ -49,7 +49,7 @@ class Orphans:
         for pid in [pid for pid, call in self._under_way.items() if call.is_done()]:
             _warn_once(self._under_way.pop(pid).result())
         for orphan in orphans:
-            if orphan["role"] == admin.db.info.user:
+            if orphan["role"] == admin.role:
                 _warn_once(_terminate(orphan, admin.db))
             elif orphan["pid"] not in self._under_way:
                 terminate = functools.partial(_terminate, orphan, admin.conninfo_of(orphan["role"]))

@@ -1,5 +1,6 @@
 """The runner's main process: ticks, beats, and keeps its workers alive. It does no job itself."""
 
+import contextlib
 import itertools
 import logging
 import math
@@ -65,6 +66,7 @@ class Supervisor:
                         break
                 except (errors.LockNotAvailable, errors.DeadlockDetected) as error:
                     log.warning("held up by a lock: %s", describe(error))
+                    self._report_trouble(error)
                 except psycopg.Error as error:
                     self._recover_from(error)
         finally:
@@ -110,12 +112,17 @@ class Supervisor:
                 if said != (said := describe(failure)):
                     log.warning("%s", said)
             else:
+                self._report_trouble(error)
                 return
             if time.monotonic() > self._lease_ends:  # others may have taken the work over
                 self._kill_workers()
             if self._stop_by is not None and not any(w.exit_code is None for w in self._workers):
                 self._stop_by = -EXIT_SECONDS
             time.sleep(RECONNECT_SECONDS)
+
+    def _report_trouble(self, error: psycopg.Error) -> None:
+        with contextlib.suppress(psycopg.Error):  # the next turn meets the same fault
+            self._calls.report_trouble(describe(error))
 
     def _turn(self) -> bool:
         """One round of the loop. True when the runner has retired."""
@@ -134,6 +141,8 @@ class Supervisor:
             if self._maintenance.is_pressing:
                 return False
             if self._settings.drain and self._calls.is_drained(self._settings.workers):
+                for reason in self._calls.left_waiting():
+                    log.warning("left waiting: %s", reason)
                 self._stop()
         self._wait()
         return False

@@ -40,7 +40,7 @@ def run_loop(attempt: Attempt, progress: Progress) -> None:
     try:
         # A stop ends the backend, and what it had sent by then must still be read.
         with interrupts_held():
-            session.send_long(
+            session.send(
                 session.sql.run(work.segment.program),
                 lambda: work.segment.last - attempt.index > 20,
             )

@@ -2,12 +2,13 @@
 
 import contextlib
 import logging
+import os
 from pathlib import Path
 
 import click
 import psycopg
 
-from batchwork import database
+from batchwork import database, passwords
 from batchwork.cli import runner_log
 from batchwork.cli.credential_options import named_values
 from batchwork.cli.options import db_option
@@ -17,6 +18,11 @@ from batchwork.resources import Resources
 
 @click.command()
 @db_option
+@click.option(
+    "--password-command",
+    metavar="COMMAND",
+    help=f"Prints the password of role $PGUSER, at each login. Or set {passwords.VARIABLE}.",
+)
 @click.option(
     "--interval",
     type=click.IntRange(1, 86_400_000),
@@ -87,6 +93,7 @@ from batchwork.resources import Resources
 )
 def run(
     db: str | None,
+    password_command: str | None,
     interval: int | None,
     workers: int,
     drain: bool,
@@ -107,6 +114,8 @@ def run(
     from batchwork.settings import RunnerSettings
     from batchwork.supervisor.loop import Supervisor
 
+    if password_command:
+        os.environ[passwords.VARIABLE] = password_command
     resources = Resources(files, allow_commands, smtp, channels, sources, secrets)
     runner_log.configure(resources, as_json=log_format == "json")
     settings = RunnerSettings(
