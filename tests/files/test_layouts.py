@@ -44,6 +44,17 @@ LOADS = {
         {"columns": {"debit": "YTD Debit", "credit": "YTD Credit"}},
         BOTH,
     ),
+    "a stated amount beside turnover": (
+        "Account;Opening;Soll;Haben;Saldo;S/H / 1210;1,00;50,00;20,00;480,00;S / 8410;;5,00;;480,00;H",
+        {"columns": {"amount": "Saldo"}},
+        BOTH,
+    ),
+    "only a total's header": (
+        "Acme Ltd / Profit and loss / ,Total / 1210,480 / 8410,-480",
+        {},
+        BOTH,
+    ),
+    "a month and a total": ("Acme / ,Jan 2004,Total / 1210,480,480 / 8410,-480,-480", {}, BOTH),
     "header_line": ("10,20 / Account,Amount / 1210,480 / 8410,-480", {"header_line": 2}, BOTH),
     "footer_lines": ("1210,480 / 8410,-480 /  / Page,1 / Run 7 / ", {"footer_lines": 2}, BOTH),
     "skip_rows": (
@@ -92,6 +103,21 @@ REFUSED = {
     "two pairs": ("Account,Debit,Credit,YTD Debit,YTD Credit / 1210,1,,480,", {}, 1, "columns"),
     "two amounts": ("Account,Actual,Budget / 1210,1,2", {}, 1, "columns"),
     "codes above the header": ("10,20 / Account,Amount / 1210,480", {}, 1, "header_line"),
+    "an account above the header": (
+        "Bank,100.00 / Account,Amount / Loan,-100.00",
+        {},
+        1,
+        "header_line",
+    ),
+    "another amount's sign": (
+        "Account;Opening;S/H;Saldo / 1200;100,00;H;130,00",
+        {"columns": {"amount": "Saldo"}},
+        2,
+        "ignore_columns",
+    ),
+    "sides in two currencies": ("Account,Debit USD,Credit EUR / 1210,1,", {}, 1, "columns"),
+    "signs in Dutch": ("Account,Af Bij,Amount / 1210,Af,1 / 8410,Bij,1", {}, 2, "columns"),
+    "no account, but a memo": ("Account,Memo,Amount / 1000,a,10 / ,b,10", {}, 3, "total_rows"),
     "a footer": ("Account,Amount / 1210,480 / Downloaded on 1 February", {}, 3, "footer_lines"),
     "a header that is not there": (
         "Account,Amount / 1210,480",
@@ -246,3 +272,23 @@ def test_a_line_break_inside_quotes_is_kept(site):
     site.db.execute("create table t (id int, memo text)")
     site.take_in('id,memo\r\n1,"Unit 4\r\nMill Lane"\r\n2,"a\nb"\r\n3,c\r\n')
     assert site.db.column("select memo from t") == ["Unit 4\r\nMill Lane", "a\nb", "c"]
+
+
+def test_a_running_balance_is_not_taken_for_the_amount(site):
+    site.db.execute("create table t (memo text, amount numeric)")
+    content = text("Memo,Money in,Money out,Balance / Acme,,20.00,80.00")
+    assert "set columns" in site.take_in(content).message
+    sides = {"debit": "Money in", "credit": "Money out"}
+    site.take_in(content, columns=sides)
+    assert site.db.rows("table t") == [("Acme", -20)]
+
+
+def test_each_column_of_an_import_has_its_own_currency(site):
+    site.db.execute("create table t (eur numeric, usd numeric)")
+    site.take_in(text("eur,usd / €5.00,$6.00"))
+    assert site.db.rows("table t") == [(5, 6)]
+
+
+def test_a_code_that_a_spreadsheet_has_cut_is_refused(site):
+    site.db.execute("create table t (code text, name text)")
+    assert "lost digits" in site.take_in(text("code,name / 4.11111E+15,a")).message

@@ -284,3 +284,12 @@ def test_a_worksheets_account_keeps_the_zeros_that_it_shows(site):
     rows = [["account", "amount"], [(1.1, "0.00"), (5, "0.00")], [(1.1, "0.0"), 6]]
     site.load({"a_Texas_Actual_Jan-2004_Jan-2004_RR.xlsx": workbook(*rows)})
     assert site.ledger() == cells(**{"1.10": [5], "1.1": [6]})
+
+
+def test_parallel_loads_do_not_collide_under_repeatable_read(own_site):
+    db = own_site.db
+    db.execute(f"alter database {db.name} set default_transaction_isolation = 'repeatable read'")
+    own_site.start_runner()
+    files = {f"a_L{n}_Actual_Jan-2004_Jan-2004_RR.txt": f"A,{n}" for n in range(12)}
+    run = own_site.load(files, execution_mode="parallel")
+    assert (run.result, db.steps(run.run_id)[run.path].attempts) == ("success", 1)

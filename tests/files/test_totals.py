@@ -18,6 +18,7 @@ ADD_UP = {
     "nested": ("A,,1 / B,,2 / Summe A,,3 / C,,4 / Zwischensumme,,4 / Gesamt,,7", [4, 6, 7]),
     "in French and Spanish": ("A,,1 / B,,2 / Sous-total,,3 / C,,4 / Suma,,7", [4, 6]),
     "without a label": ("A,,1 / B,,2 / ,,3", [4]),
+    "results": ("A,,1 / B,,2 / EBIT,,3 / C,,4 / Profit before taxation,,7", [4, 6]),
     "far below": (" / ".join(f"{n},,1" for n in range(5000)) + " / Total,,5000", [5002]),
 }
 
@@ -100,3 +101,71 @@ def test_all_that_is_passed_over_is_listed_and_goes_with_its_run(site):
     }
     site.db.execute("select batchwork.clear_finished(%s)", run.run_id)
     assert site.db.rows("select from batchwork_private.skipped where run_id = %s", run.run_id) == []
+
+
+def test_the_net_income_of_a_balance_sheet_is_not_lost(load):
+    run, count = load(
+        "Bank,,500 / Total assets,,500 / Loan,,200 / Total liabilities,,200 / Equity,,"
+        " / Net income,,300 / Total equity,,300"
+    )
+    assert ("line 7:" in run.message, "total_rows" in run.message, count) == (True, True, 0)
+
+
+@pytest.fixture
+def payments(site):
+    site.db.execute("create table t (id int, day date, payee text, amount numeric)")
+    return lambda lines, **options: site.take_in(text(f"id,day,payee,amount / {lines}"), **options)
+
+
+def test_a_dated_payment_is_no_total_by_chance(site, payments):
+    amounts = [
+        ("A", 0),
+        ("B", 0),
+        ("Total Gym", 0),
+        ("A", 5),
+        ("B", 10),
+        ("C", 20),
+        ("Total Gas", 30),
+    ]
+    payments(" / ".join(f"{n},2027-01-02,{who},{paid}" for n, (who, paid) in enumerate(amounts)))
+    assert site.db.value("select count(*) from t") == len(amounts)
+
+
+@pytest.mark.parametrize("second", ["2,,Total Gas,50.00", ",,,50.00"])
+def test_a_row_that_equals_the_one_above_may_be_either(site, payments, second):
+    lines = f"1,,Acme,50.00 / {second}"
+    assert "line 3:" in payments(lines).message
+    payments(lines, total_rows="skip")
+    assert site.db.column("select id from t") == [1]
+
+
+def test_a_total_under_ids_alone_is_passed_over(site):
+    site.db.execute("create table t (id int, amount numeric)")
+    site.take_in(text("id,amount / 1,20.00 / 2,30.00 / ,50.00"))
+    assert site.db.column("select id from t") == [1, 2]
+
+
+def test_a_table_without_amounts_has_no_totals(site):
+    site.db.execute("create table t (id int, name text, region text)")
+    site.take_in(text("id,name,region / 1,Lille,Nord / 2,Amiens,Somme"))
+    assert site.db.column("select id from t") == [1, 2]
+
+
+@pytest.mark.parametrize("rows", [2, 999, 1500])
+def test_a_subtotal_with_some_of_its_labels_is_not_added(site, rows):
+    site.db.execute("alter table ledger add dept text")
+    lines = "".join(f" / East,{n},1" for n in range(rows))
+    lines = f"Dept,Account,Amount / West,1,9{lines} / East,,{rows}"
+    assert f"line {rows + 3}:" in site.january(text(lines)).message
+    site.january(text(lines), total_rows="skip")
+    assert site.db.value("select sum(amount) from ledger") == rows + 9
+
+
+def test_a_dimension_may_be_empty_but_not_for_the_label_above(site):
+    site.db.execute("alter table ledger add dept text")
+    grouped = text("Dept,Account,Amount / East,a,1 / ,b,2 / West,a,3 / ,b,4")
+    assert "line 3: column 1 is empty" in site.january(grouped).message
+    assert site.january(grouped, columns={"dept": "Dept"}).result == "success"
+    assert (
+        site.january(text("Account,Dept,Amount / a,East,1 / a,West,2 / a,,4")).result == "success"
+    )

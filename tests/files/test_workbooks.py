@@ -99,3 +99,31 @@ def test_a_far_off_cell_is_refused_before_it_fills_the_memory(site):
         rewritten(book, lambda name, text: (name, text.replace("</sheetData>", far)))
     )
     assert "spans over 20,000,000 cells" in run.message
+
+
+def test_a_rate_that_is_nearly_round_is_no_noise(site):
+    site.db.execute("create table t (n numeric)")
+    site.take_in(workbook(["n"], [1.09000022890005], [1.0000012345678]), "a.xlsx")
+    assert site.db.column("select n::text from t") == ["1.09000022890005", "1.0000012345678"]
+
+
+def test_a_number_format_may_give_the_side_or_the_currency(site):
+    header, both = ["Account", "Amount"], '0.00" Dr";[Red]0.00" Cr"'
+    rows = {"A": (1, '""0.00" Dr"'), "B": (2, '""0.00" Cr"'), "C": (-3, both), "D": (4, both)}
+    site.january(workbook(header, *rows.items()))
+    assert site.ledger() == cells(A=[1], B=[-2], C=[-3], D=[4])
+    mixed = workbook(header, ["A", (1, '"$"#,##0.00')], ["A", (1, "[$€-407]#,##0.00")])
+    assert "line 3: 1 EUR in column Amount is not in $" in site.january(mixed).message
+
+
+def test_rows_under_one_merged_label_are_no_totals(site):
+    site.january(workbook(["Account", "Amount"], ["Rent", 500], [ABOVE, 500]))
+    assert site.ledger() == cells(Rent=[1000])
+
+
+def test_a_sheet_that_may_continue_the_table_is_not_dropped(site):
+    site.db.execute("create table t (id int, payee text, amount numeric)")
+    first = [["id", "payee", "amount"], [1, "a", 5]]
+    assert "set sheet" in site.take_in(workbook(a=first, b=[[2, "b", 6]]), "a.xlsx").message
+    site.take_in(workbook(a=first, notes=[["Year", 2004], ["By", "Ann"]]), "a.xlsx")
+    assert site.db.column("select id from t") == [1]

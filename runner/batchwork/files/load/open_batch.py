@@ -130,6 +130,8 @@ class OpenBatch:
         with contextlib.ExitStack() as cleanup:
             for _ in range(min(PARALLEL_SESSIONS, len(locations))):
                 helpers.append(cleanup.enter_context(self._task.another_session()))
+            for task in helpers:
+                task.rollback()  # a snapshot from before the others joined the claim could not commit
             pool = cleanup.enter_context(ThreadPoolExecutor(PARALLEL_SESSIONS))
             try:
                 futures = [pool.submit(self._take, task, next_files()) for task in helpers]

@@ -133,6 +133,9 @@ class Grid(Protocol):
     def as_codes(self, index: int, lines: Sequence[int], cells: Sequence[str]) -> Sequence[str]:
         """A column's cells, with numbers as their formats show them: account 0010, not 10."""
 
+    def amount_formats(self, index: int) -> Mapping[int, str]:
+        """By line, a column's number formats that add a side or a currency."""
+
 
 def rows_of(grid: Grid, start: int, size: int) -> Generator[Rows]:
     return (rows for rows in grid.chunks(start, size, None) if isinstance(rows, Rows))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from batchwork.errors import BatchworkError
 from batchwork.files.read import words
@@ -114,13 +115,20 @@ class Layout:
                 f"an amount needs one debit and one credit column, but the file has {found}:"
                 " set columns or ignore_columns"
             )
+        pair = [self.unknown[debits[0]], self.unknown[credits[0]]]
+        if len(set(map(words.currency_in, pair)) - {None}) > 1:
+            raise self.refusal(f"{quoted(pair)} are in different currencies: set columns")
         del self.unknown[debits[0]], self.unknown[credits[0]]
         return Source(column, debits[0], credit=credits[0])
 
     def take_sign(self, amounts: Iterable[Source]) -> None:
         signs = [index for index, name in self.unknown.items() if words.names_sign(name)]
         signs = [index for index in signs if index in self.stated] or [
-            index for index in signs if all(map(words.side_of, self.table.values(index)))
+            index
+            for index in signs
+            if all(map(words.side_of, self.table.values(index)))
+            # After another amount, such as an opening balance, it is that one's.
+            and not (index - 1 in self.unknown and self.table.has_decimals(index - 1))
         ]
         unsigned = [source for source in amounts if source.credit is None]
         if (
@@ -199,6 +207,8 @@ def import_layout(table: Table, columns: list[Column], form: Format) -> Layout:
 def _place_amount(layout: Layout, amount: Column) -> None:
     named = next((source for source in layout.sources if source.column == amount), None)
     sides = [index for index, name in layout.unknown.items() if not words.split_side(name)[1]]
+    if named and named.index in layout.stated:
+        sides = [index for index in sides if index in layout.stated]
     if net := layout.take_sides(amount, sides):
         if named:
             layout.sources.remove(named)
@@ -206,6 +216,10 @@ def _place_amount(layout: Layout, amount: Column) -> None:
         layout.sources.append(net)
         return
     synonyms = [index for index, name in layout.unknown.items() if words.names_amount(name)]
+    # Beside other figures, a balance may be a running one.
+    if any(words.names_balance(layout.unknown[index]) for index in synonyms):
+        others = (layout.table.values(index) for index in layout.unknown.keys() - synonyms)
+        synonyms *= not any(map(is_figure, chain.from_iterable(others)))
     if not named and len(synonyms) == 1 and key(amount.label) == "amount":
         del layout.unknown[synonyms[0]]
         layout.sources.append(named := Source(amount, synonyms[0]))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from batchwork.files.read import words
@@ -59,8 +60,8 @@ class Ledger:
         self.amount_periods: list[str | None] = []
         if not self._periods:
             raise BadFileError(f"none of the rule's period mappings is within {self._range}")
-        if not table.header and form.header is None and self._is_header(table.sample[0]):
-            table.take_header()
+        if not table.header and form.header is None:
+            self._find_header()
         take_wordy_header(table, form)
         if table.header or form.columns:
             self._by_header(form)
@@ -68,18 +69,47 @@ class Ledger:
             self._by_position(table.sample[0])
         if not table.header and form.header is None:
             self._refuse_title(table.sample[0])
+        self._refuse_grouping()
         self.layout.is_ledger = True
 
     @property
     def _range(self) -> str:
         return f"the name's range, {self._plan['first_period']} to {self._plan['last_period']}"
 
-    def _is_header(self, row: Row) -> bool:
-        """For a header that has periods, but no name of a dimension."""
-        last = next(cell for cell in reversed(row.cells) if cell)
-        return bool(self._read_period(words.split_side(last)[1])) and not any(
-            map(is_figure, row.cells)
-        )
+    def _find_header(self) -> None:
+        """For a header that has periods or a total, but no name of a dimension."""
+        table = self._table
+        titles = list(takewhile(lambda row: not any(row.cells[1:]), table.sample[:-1]))
+        cells = table.sample[len(titles)].cells
+        last = next(cell for cell in reversed(cells) if cell)
+        is_named = words.says_only_total(last) or self._read_period(words.split_side(last)[1])
+        if is_named and not any(map(is_figure, cells)):
+            table.titles, table.sample = titles, table.sample[len(titles) :]
+            table.take_header()
+
+    def _refuse_grouping(self) -> None:
+        """Some reports write a label once, for all the rows below it."""
+        layout, dimensions = self.layout, self._target.dimensions
+        indexes = sorted(s.index for s in layout.sources if s.column in dimensions)
+        if len(indexes) < 2 or indexes[0] in layout.stated:
+            return
+        rows = [
+            row
+            for row in self._table.sample
+            if any(row.cells[indexes[1] : indexes[1] + 1])
+            and not any(map(words.says_total, row.cells))
+        ]
+        labels = [row.cells[indexes[0]] for row in rows]
+        written = list(filter(None, labels))
+        if "" not in labels or not labels[0] or len(set(written)) < len(written):
+            return
+        above, row = rows[labels.index("") - 1 :][:2]
+        if row.cells[indexes[1]] != above.cells[indexes[1]]:
+            raise BadFileError(
+                f"column {indexes[0] + 1} is empty, which may mean the label above. Fill it in or,"
+                " if it means none, name that column in columns",
+                row.line,
+            )
 
     def _refuse_title(self, first: Row) -> None:
         """With no header below it, `Trial balance,2004` has the shape of an account's row."""
@@ -130,7 +160,9 @@ class Ledger:
             mapped = None if name.isdigit() and len(name) < 4 else self._mappings.get(key(name))
             if period := mapped or self._read_period(words.split_side(name)[1]):
                 if problem := self._period_problem(period):
-                    raise layout.refusal(f'column "{name}" {problem}')
+                    raise layout.refusal(
+                        f'column "{name}" {problem}: mend it, or set ignore_columns'
+                    )
                 named[index] = period
         if named and (
             missing := [period for period in self._periods if period not in named.values()]
@@ -147,12 +179,10 @@ class Ledger:
         ]
         named = stated or [i for i, name in layout.unknown.items() if words.names_amount(name)]
         sides = [
-            i for i, name in layout.unknown.items() if not (stated and words.split_side(name)[1])
-        ]
-        sides = [
             i
-            for i in sides
-            if not words.split_side(layout.unknown[i])[1] or self._table.has_figures(i)
+            for i, name in layout.unknown.items()
+            if (not stated or i in layout.stated)
+            and (not words.split_side(name)[1] or self._table.has_figures(i))
         ]
         if net := layout.take_sides(self._amount("amount"), sides):
             if len(named) == 1 and (stated or net.index not in layout.stated):

@@ -72,9 +72,12 @@ def without_noise(value: str, *, may_be_zero: bool) -> str:
     number = Decimal(value)
     if abs(number) < 10**13:
         number = Decimal(f"{number:.15g}")
+    # A difference is a multiple of the last binary digit of its terms, and off by a few of those.
+    grain = Decimal(4) / float(value).as_integer_ratio()[1]
     for places in 2, 4, 6:
         near = number.quantize(Decimal(1).scaleb(-places), context=EXACT)
-        if abs(number - near) < Decimal(2).scaleb(-places - 4) and (near or may_be_zero):
+        most = min(Decimal(2).scaleb(-places - 4), max(Decimal(1).scaleb(-places - 6), grain))
+        if abs(number - near) < most and (near or may_be_zero):
             return f"{EXACT.normalize(near):f}"
     return f"{EXACT.normalize(number):f}"
 
@@ -112,7 +115,7 @@ class Numbers(Spelling):
         self._rounds = form.round
         self._is_ledger = is_ledger
         self._is_from_program = is_from_program
-        self._currency: str | None = None
+        self._currencies: dict[str, str] = {}  # by column. A ledger has one in all
 
     def readings(self, cells: Iterable[str]) -> dict[str, tuple[str | None, str | None]]:
         return {cell: (read_number(cell, "."), read_number(cell, ",")) for cell in cells}
@@ -182,7 +185,7 @@ class Numbers(Spelling):
             return cell
         if column.kind == "number" and not self._rounds and has_lost_digits(cell):
             raise BadCellError("has lost digits in a spreadsheet: store it as text, or set round")
-        value = cell if type(cell) is Number else self._respell(cell)
+        value = cell if type(cell) is Number else self._respell(column, cell)
         if value is None or not (is_money or is_figure(cell)):
             raise self.unreadable()
         too_fine = column.scale is not None and len(value.partition(".")[2]) > column.scale
@@ -197,11 +200,13 @@ class Numbers(Spelling):
             )
         return f"{rounded:f}"
 
-    def _respell(self, cell: str) -> str | None:
+    def _respell(self, column: Column, cell: str) -> str | None:
         value = read_number(cell, self.chosen or ".")
         if value is not None and (found := CURRENCY.search(cell)):
-            currency = words.CURRENCY_SIGNS.get(found[0], found[0])
-            self._currency = self._currency or currency
-            if currency != self._currency:
-                raise BadCellError(f"is not in {self._currency}, as earlier amounts are")
+            self.check_currency(column, words.CURRENCY_SIGNS.get(found[0], found[0]))
         return value
+
+    def check_currency(self, column: Column, currency: str) -> None:
+        first = self._currencies.setdefault("" if self._is_ledger else column.label, currency)
+        if currency != first:
+            raise BadCellError(f"is not in {first}, as earlier amounts are")

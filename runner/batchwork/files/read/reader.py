@@ -13,7 +13,7 @@ from batchwork.files.read.layout import Layout
 from batchwork.files.read.numbers import plain_number
 from batchwork.files.read.sorting import CHUNK_ROWS, Sorted, Sorter
 from batchwork.files.read.text import DELIMITERS
-from batchwork.files.read.totals import Totals
+from batchwork.files.read.totals import SUMS, Totals
 from batchwork.files.read.values import Problems, Values
 
 LINE = Column("line", "line")
@@ -96,16 +96,21 @@ class Reader:
     def _as_total(self, chunk: Sorted, index: int, totals: Totals) -> Skip | Reject | None:
         line, cells = chunk.lines[index], chunk.rows[index]
         suspect, verdict = chunk.suspects[line], totals.judge(line)
-        if verdict != "adds up" and suspect.is_data_otherwise:
+        if verdict not in SUMS and suspect.is_data_otherwise:
             return None
-        what = f'"{suspect.label}"' if suspect.label else "a row without a label"
+        what = f'"{suspect.label}"' if suspect.label else "a row that lacks a label"
         if self._total_rows == "refuse":
             return self._sorter.reject(
                 line, cells, f"{what} looks like a total, and total_rows is refuse"
             )
         text = text_of(self._table.grid, cells)
-        if verdict == "adds up":
+        if verdict == "adds up" or (verdict in SUMS and self._total_rows == "skip"):
             return Skip(line, "a total", text)
+        if verdict == "may be data":
+            raise BadFileError(
+                f"{what} equals what is above it, so it may be a total: set total_rows to load or skip",
+                line,
+            )
         if self._total_rows == "skip":
             return Skip(line, "it looks like a total, but does not add up", text, warns=True)
         remedy = "mend it, or set skip_rows, or total_rows to skip or load"

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 from xlsxwriter.utility import xl_cell_to_rowcol, xl_col_to_name
 
+from batchwork.files.read import words
 from batchwork.files.read.grid import BadFileError
 
 PIECE_SIZE = 4 * 1024 * 1024
@@ -68,17 +69,37 @@ class Parts:
 
     def code_formats(self, sheet: str, index: int) -> dict[int, str]:
         """By line, the formats in a column that only add zeros, such as 0000."""
+        styles = {
+            style: code for style, code in self._styles.items() if CODE_FORMAT.fullmatch(code)
+        }
+        return self._formats(sheet, index, styles)
+
+    def amount_formats(self, sheet: str, index: int) -> dict[int, str]:
+        """By line, the text in those that say debit or credit, or one of several currencies."""
+        texts = {
+            style: re.sub(r'\[\$([^]-]*)[^]]*]|\[[^]]*]|[_*].|["\\]', r"\1", code)
+            for style, code in self._styles.items()
+        }
+        is_mixed = len(set(map(words.currency_in, texts.values())) - {None}) > 1
+        telling = {
+            style: text
+            for style, text in texts.items()
+            if (is_mixed and words.currency_in(text)) or re.search("(?i)cr|haben", text)
+        }
+        return self._formats(sheet, index, telling)
+
+    def _formats(self, sheet: str, index: int, styles: dict[int, str]) -> dict[int, str]:
         cell = rb"""<(?:\w+:)?c(?=[^>]*\sr=["']%b([0-9]+))[^>]*\ss=["']([0-9]+)"""
         styled = re.compile(cell % xl_col_to_name(index).encode())
         return {
-            int(line): self._code_styles[int(style)]
-            for piece in (self._pieces(sheet) if self._code_styles else [])
+            int(line): styles[int(style)]
+            for piece in (self._pieces(sheet) if styles else [])
             for line, style in styled.findall(piece)
-            if int(style) in self._code_styles
+            if int(style) in styles
         }
 
     @cached_property
-    def _code_styles(self) -> dict[int, str]:
+    def _styles(self) -> dict[int, str]:
         part = next((part for kind, part in self._parts.values() if kind == "styles"), "")
         if part.lower() not in self._names:
             return {}
@@ -90,7 +111,7 @@ class Parts:
         used = (
             formats.get(xf.get("numFmtId", ""), "") for xf in styles.iterfind("{*}cellXfs/{*}xf")
         )
-        return {style: code for style, code in enumerate(used) if CODE_FORMAT.fullmatch(code)}
+        return dict(enumerate(used))
 
     def _tree(self, part: str) -> ElementTree.Element:
         return ElementTree.fromstring(self._archive.read(self._names[part.lower()]))

@@ -16,6 +16,7 @@ from batchwork.files.read.layout import Layout
 from batchwork.files.read.numbers import is_figure
 
 CHUNK_ROWS = 1000
+ANY_ROWS = -1  # they may have begun in the chunk before
 RULING = "-=_\u2013\u2014\u2212"
 
 
@@ -24,6 +25,8 @@ class Suspect(NamedTuple):
 
     label: str  # what says so. Empty if it has no label at all
     is_data_otherwise: bool
+    has_own_text: bool = False  # so one equal amount above it does not make it a total
+    rows: int = 0  # where its labels say how many it would be the sum of
 
 
 @dataclass
@@ -57,12 +60,13 @@ class Sorter:
         self._amounts = [i for source in sources if source.column.is_amount for i in source.figures]
         self._dates = [source.index for source in sources if source.column.kind == "date"]
         labels = [s.index for s in sources if not s.column.is_amount and not s.column.convert]
-        # In an import the first column names the row even if it is a number, as an id is.
-        self.labels = (
-            labels if layout.is_ledger or not labels else sorted({sources[0].index, *labels})
-        )
-        if self.labels and sources[0].column.is_amount and sources[0].column.scale != 0:
-            self.labels = labels
+        # In an import the first column names the row even if it is a whole number, as an id is.
+        first, *rest = (source.column for source in sources)
+        is_id = first.scale == 0 and any(column.scale != 0 for column in rest)
+        if not layout.is_ledger and (is_id or (labels and not first.is_amount)):
+            labels = sorted({sources[0].index, *labels})
+        self.labels = labels
+        self._amounts = [index for index in self._amounts if index not in labels]
         self._finds_totals = bool(self._amounts) and form.total_rows != "load"
         patterns = (
             re.escape(p.strip()).replace(r"\*", ".*").replace(r"\?", ".") for p in form.skip_rows
@@ -103,6 +107,8 @@ class Sorter:
         columns: list[Sequence[str]] = list(zip(*even, strict=True))
         result = Sorted(lines, even, columns, {}, [])
         keep = [True] * len(rows)
+        if self._layout.is_ledger and self._finds_totals and len(self.labels) > 1:
+            result.suspects.update(self._subtotals(result))
         for index in sorted(odd | self._find_unusual(columns)):
             line = lines[index]
             verdict = self._judge(line, rows[index], even[index], chunk.problems.get(line))
@@ -110,6 +116,7 @@ class Sorter:
                 result.suspects[line] = verdict
             elif verdict is not True:
                 keep[index] = False
+                result.suspects.pop(line, None)
                 result.others += [verdict] if verdict else []
         return result.only(keep)
 
@@ -122,6 +129,22 @@ class Sorter:
             if cell or index in self._names
         }
         return Reject(line, item, sqlstate, message)
+
+    def _subtotals(self, chunk: Sorted) -> Iterator[tuple[int, Suspect]]:
+        """Rows with only some of their labels, below rows that have the same ones and more."""
+        columns = [chunk.columns[index] for index in self.labels]
+        if all(map(all, columns)):
+            return
+        labels = list(zip(*columns, strict=True))
+        for row, own in enumerate(labels):
+            if any(own) and not all(own):
+                start = row
+                while start and _refines(labels[start - 1], own):
+                    start -= 1
+                if not start and chunk.lines[0] > self._table.sample[0].line:
+                    yield chunk.lines[row], Suspect("", True, rows=ANY_ROWS)
+                elif start < row:
+                    yield chunk.lines[row], Suspect("", True, rows=row - start)
 
     def _find_unusual(self, columns: list[Sequence[str]]) -> set[int]:
         def where(test: Callable[[str], object], cells: Sequence[str]) -> Iterator[int]:
@@ -202,6 +225,15 @@ class Sorter:
         if label := next(filter(words.says_total, cells), None):
             # A payment to Total Gas has a date, and a total seldom has.
             is_dated = any(cells[index] and cells[index] != label for index in self._dates)
-            return Suspect(label, is_import and is_dated and not words.says_only_total(label))
-        own = (cells[index] for index in self.labels if type(cells[index]) is not Merged)
-        return Suspect("", is_import) if self.labels and not any(own) else None
+            is_name = is_import and not words.says_only_total(label)
+            has_id = any(cells[index].isdigit() for index in self.labels)
+            return Suspect(label, is_name and is_dated, has_own_text=is_name and has_id)
+        labels = [cells[index] for index in self.labels]
+        if all(labels) or any(cell for cell in labels if type(cell) is not Merged):
+            return None
+        has_text = any(cells[index] for index in self._layout.unknown)
+        return Suspect("", is_import, has_own_text=has_text or is_import)
+
+
+def _refines(labels: Sequence[str], some: Sequence[str]) -> bool:
+    return all(label and other in ("", label) for label, other in zip(labels, some, strict=True))

@@ -55,6 +55,9 @@ class Table:
         values = self.values(index)
         return 2 * sum(map(is_figure, values)) > len(values)
 
+    def has_decimals(self, index: int) -> bool:
+        return any(map(_is_money, self.values(index)))
+
     def take_header(self) -> None:
         self.header = self.sample.pop(0)
 
@@ -107,12 +110,24 @@ def _choose(grids: list[Grid], keys: set[str], form: Format) -> Table:
         raise BadFileError("the file is empty")
 
     best = max(score(table.header) for table in tables)
+    others = [table for table in tables if score(table.header) < best]
     tables = [table for table in tables if score(table.header) == best]
-    if tables[0].grid.delimiter is None and len(tables) > 1:
+    if tables[0].grid.delimiter is None and (
+        len(tables) > 1 or any(_may_continue(tables[0], other) for other in others)
+    ):
         raise BadFileError("several sheets could hold the data: set sheet to the one to load")
     table = next((table for table in tables if _is_split(table)), tables[-1])
     _divide(table, form)
     return table
+
+
+def _may_continue(table: Table, other: Table) -> bool:
+    """Whether another sheet has rows of the same shape: figures in the same columns, and text."""
+
+    def shapes(rows: list[Row]) -> set[tuple[bool, ...]]:
+        return {tuple(map(is_figure, row.cells)) for row in rows if _is_data(row)}
+
+    return bool(shapes(table.sample) & shapes(other.sample))
 
 
 def _top_rows(grid: Grid, first_needed: int) -> list[Row]:
@@ -174,8 +189,14 @@ def _filled(row: Row) -> int:
 
 def _is_data(row: Row) -> bool:
     """Tells a row of figures from a label and its value, such as `Year:,2004`."""
-    labelled = row.cells[0].endswith(":") or (_filled(row) == 2 and row.cells[0][:1].isalpha())
-    return not labelled and any(map(is_figure, row.cells))
+    is_pair = _filled(row) == 2 and row.cells[0][:1].isalpha()
+    return not row.cells[0].endswith(":") and any(
+        map(_is_money if is_pair else is_figure, row.cells)
+    )
+
+
+def _is_money(cell: str) -> bool:
+    return is_figure(cell) and bool(re.search(r"\d[.,]\d\d?(?!\d)", cell))
 
 
 def _is_split(table: Table) -> bool:

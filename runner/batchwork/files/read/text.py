@@ -57,6 +57,9 @@ class Text(ABC):
     def as_codes(self, index: int, lines: Sequence[int], cells: Sequence[str]) -> Sequence[str]:
         return cells
 
+    def amount_formats(self, index: int) -> dict[int, str]:
+        return {}
+
     @abstractmethod
     def _split(self, block: Block, as_read: str, source: Lines) -> Rows:
         """It may read on from `source`, to the end of the last row."""

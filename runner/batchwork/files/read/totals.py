@@ -6,15 +6,15 @@ as that row.
 
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import accumulate, chain, islice, pairwise, permutations
 from typing import Literal
 
-from batchwork.files.read.grid import Reject
+from batchwork.files.read.grid import Reject, Skip
 from batchwork.files.read.numbers import EXACT
-from batchwork.files.read.sorting import Sorted, Sorter
-from batchwork.files.read.values import Values
+from batchwork.files.read.sorting import ANY_ROWS, Sorted, Sorter, Suspect
+from batchwork.files.read.values import Values, View
 
 # A total may start at any of the last rows, or further back after a heading or another total.
 NEAR_ROWS = 2000
@@ -23,7 +23,8 @@ TOTALS_TO_COMBINE = 8
 ZERO = Decimal(0)
 
 Figures = Sequence[Decimal | None]
-Verdict = Literal["adds up", "does not add up", "cannot be checked"]
+Verdict = Literal["adds up", "may be data", "does not add up", "cannot be checked"]
+SUMS: tuple[Verdict, ...] = ("adds up", "may be data")
 
 
 class Sums:
@@ -47,26 +48,42 @@ class Sums:
         if after_total:
             self._totals.append(after_total)
 
-    def explains(self, total: Figures, *, least_rows: int) -> bool:
-        """Empty cells of the total do not count."""
+    def judge(self, total: Figures, suspect: Suspect, *, is_under_heading: bool) -> Verdict | None:
+        """None if it is no sum. Empty cells of the total do not count."""
         given = [(place, figure) for place, figure in enumerate(total) if figure is not None]
-        if not given:
-            return False
-        now = self._near[-1]
+        if not given or (suspect.is_data_otherwise and not any(total)):
+            return None
+        near = self._near
         (place, before), *rest = [
-            (place, EXACT.subtract(now[place], figure)) for place, figure in given
+            (place, EXACT.subtract(near[-1][place], figure)) for place, figure in given
         ]
-        starts: Iterator[Figures] = islice(reversed(self._near), least_rows, None)
-        if least_rows == 1 or len(self._near) > NEAR_ROWS:
-            starts = chain(starts, reversed(self._sections), [self._start])
-        if any(start[place] == before and all(start[p] == b for p, b in rest) for start in starts):
-            return True
-        # Gross profit is one total less another, where costs are written as positive.
-        return least_rows == 1 and any(
+
+        def begins_at(starts: Iterable[Figures]) -> bool:
+            return any(at[place] == before and all(at[p] == b for p, b in rest) for at in starts)
+
+        def rows_back(least: int, most: int = NEAR_ROWS) -> Iterator[Figures]:
+            return islice(reversed(near), least, most + 1)
+
+        if suspect.rows:
+            counts = (1,) if suspect.rows == ANY_ROWS else (suspect.rows, suspect.rows)
+            return "may be data" if begins_at(rows_back(*counts)) else None
+        sections = chain(reversed(self._sections), [self._start])
+        if suspect.has_own_text and begins_at(rows_back(1, 1)):
+            is_alone = not suspect.label and begins_at([self._sections[-1]])
+            return "may be data" if is_alone or not suspect.is_data_otherwise else None
+        if suspect.is_data_otherwise and suspect.label:
+            # Among many payments, some run of rows is bound to have the same sum.
+            return "adds up" if begins_at(sections) and not begins_at(rows_back(1, 1)) else None
+        if begins_at(chain(rows_back(1), sections)):
+            return "adds up"
+        # Gross profit is one total less another, where costs are written as positive. So is the net
+        # income of a balance sheet, but that is an account under the heading Equity.
+        is_result = not (suspect.is_data_otherwise or is_under_heading) and any(
             all(figure == combine(one[p] or ZERO, other[p] or ZERO) for p, figure in given)
             for one, other in permutations([*self._totals, self._start], 2)
             for combine in (EXACT.subtract, EXACT.add)
         )
+        return "adds up" if is_result else None
 
 
 class Totals:
@@ -85,32 +102,35 @@ class Totals:
             lambda: list(map(Sums, self._values.figure_counts))
         )
         first_bad = sys.maxsize
+        headings: set[int] = set()
         for chunk in self._sorter.from_the_top():
             views, unreadable = self._values.figures(chunk)
             periods = self._values.periods(chunk)
             bad = [chunk.lines[index] for index in unreadable]
             bad += [other.line or 0 for other in chunk.others if isinstance(other, Reject)]
             first_bad = min([first_bad, *bad])
+            headings = {max(headings, default=0), *_headings(chunk, views[0])}
             for start, end, is_after_gap in _stretches(chunk):
                 if is_after_gap:
                     for each in sums[""]:
                         each.begin_section()
-                line, is_total = chunk.lines[start], False
+                line = chunk.lines[start]
                 if suspect := chunk.suspects.get(line):
                     totals = self._values.as_total(
                         [[column[start] for column in view] for view in views]
                     )
                     keys = {"", periods[start] if periods else ""}
-                    is_total = start not in unreadable and any(
-                        each.explains(total, least_rows=1 + suspect.is_data_otherwise)
-                        for key in keys
+                    verdicts = {
+                        each.judge(total, suspect, is_under_heading=line - 1 in headings)
+                        for key in (() if start in unreadable else keys)
                         for each, total in zip(sums[key], totals, strict=True)
+                    }
+                    otherwise: Verdict = (
+                        "cannot be checked" if first_bad <= line else "does not add up"
                     )
-                    if is_total:
-                        yield line, "adds up"
-                    else:
-                        yield line, "cannot be checked" if first_bad <= line else "does not add up"
-                    if is_total or not suspect.is_data_otherwise:
+                    verdict = next((good for good in SUMS if good in verdicts), otherwise)
+                    yield line, verdict
+                    if verdict in SUMS or not suspect.is_data_otherwise:
                         for key in keys:
                             for each, total in zip(sums[key], totals, strict=True):
                                 each.begin_section(total)
@@ -119,6 +139,13 @@ class Totals:
                     rows = [i for i in range(start, end) if not key or periods[i] == key]
                     for each, view in zip(sums[key], views, strict=True):
                         each.add([[column[i] for i in rows] for column in view])
+
+
+def _headings(chunk: Sorted, figures: View) -> Iterator[int]:
+    yield from (o.line for o in chunk.others if isinstance(o, Skip) and o.reason != "a ruled line")
+    for line, *own in zip(chunk.lines, *figures, strict=True):
+        if own.count(None) == len(own):
+            yield line
 
 
 def _stretches(chunk: Sorted) -> Iterator[tuple[int, int, bool]]:

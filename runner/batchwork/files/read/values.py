@@ -1,6 +1,7 @@
 """From the cells of sorted rows to the values that COPY takes, a column at a time."""
 
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import chain
@@ -136,11 +137,41 @@ class Values:
         if column.kind == "text":
             values, reasons = self._read_text(column, index, chunk, cells, types)
         else:
+            if column.is_amount and Number in types:
+                cells = self._as_shown(column, index, chunk.lines, cells, problems)
             spelling = self._dates if column.kind == "date" else self.numbers
             values, reasons = spelling.read(column, chunk.lines, cells)
         for row, reason in reasons.items():
             problems.setdefault(row, f'"{cells[row]}" in column {column.label} {reason}')
         return values
+
+    def _as_shown(
+        self,
+        column: Column,
+        index: int,
+        lines: Sequence[int],
+        cells: Sequence[str],
+        problems: Problems,
+    ) -> Sequence[str]:
+        """A number format may be all that says Cr, or which currency it is."""
+        if not (formats := self._layout.table.grid.amount_formats(index)):
+            return cells
+        shown = list(cells)
+        for row, (line, cell) in enumerate(zip(lines, cells, strict=True)):
+            if type(cell) is not Number or line not in formats:
+                continue
+            text, *others = formats[line].split(";")
+            number = Decimal(cell)
+            if number < 0 and others:
+                text, number = others[0], -number  # this part shows no minus of its own
+            if side := words.split_side(re.sub(r"[\d#]", " ", text))[0]:
+                shown[row] = Number(f"{EXACT.minus(number) if side == 'credit' else number:f}")
+            try:
+                if currency := words.currency_in(text):
+                    self.numbers.check_currency(column, currency)
+            except BadCellError as error:
+                problems.setdefault(row, f"{cell} {currency} in column {column.label} {error}")
+        return shown
 
     def _read_text(
         self, column: Column, index: int, chunk: Sorted, cells: Sequence[str], types: set[type]

@@ -9,9 +9,10 @@ Side = Literal["debit", "credit"]
 _TOTAL = r"""(?:grand[ ]?|sub[ -]?|sous[ -]?)?tota(?:ls?|ux|les) | sumas? | somme
     | (?:zwischen|gesamt|end|bilanz)?summe | (?:ins)?gesamt"""
 # These only as the whole label, since Other operating income is an account.
-_RESULT = r"""sum | ebitda | gross[ ](?:profit|margin|loss)
+_RESULT = r"""sum | ebi?t(?:da|a)? | übertrag | gross[ ](?:profit|margin|loss)
     | net[ ](?:(?:operating|ordinary|other)[ ])?(?:income|profit|loss|earnings|assets|result)
-    | operating[ ](?:income|profit|result) | profit[ ](?:before[ ]tax|after[ ]tax|for[ ]the[ ](?:year|period))
+    | operating[ ](?:income|profit|result)
+    | (?:net[ ])?profit[ ](?:(?:before|after)[ ]tax(?:ation|es)?|for[ ]the[ ](?:year|period))
     | r[ée]sultat[ ](?:net|brut|d.exploitation|de[ ]l.exercice) | marge[ ]brute | b[ée]n[ée]fice[ ](?:net|brut)
     | rohertrag | (?:betriebs|gesamt|jahres|roh)?ergebnis | jahres(?:überschuss|fehlbetrag)
     | (?:beneficio|resultado|margen|utilidad)[ ](?:brut[oa]|net[oa]|del[ ]ejercicio)"""
@@ -23,15 +24,15 @@ _SAYS_TOTAL = re.compile(
 )
 # Each of those has one of these in it. Looking for them is many times faster.
 _STEMS = (
-    *("tota", "sum", "somme", "gesamt", "ebitda", "gross", "net", "operating", "profit"),
-    *("sulta", "brut", "rohertrag", "ergebnis", "jahres"),
+    *("tota", "sum", "somme", "gesamt", "ebit", "ebt", "gross", "net", "operating", "profit"),
+    *("sulta", "brut", "rohertrag", "ergebnis", "jahres", "bertrag"),
 )
 
 _SIDE_WORDS: dict[Side, str] = {
     "debit": "d[ée]bits?|dr|soll|debe|débito",
     "credit": "cr[ée]dits?|cr|haben|haber|crédito",
 }
-_SIGN_LETTERS: dict[Side, str] = {"debit": "[ds+]", "credit": "[ch-]"}
+_SIGN_LETTERS: dict[Side, str] = {"debit": "[ds+]|af", "credit": "[ch-]|bij"}
 _SIDES = {
     side: re.compile(rf"(?<![^\W_])(?:{words})(?![^\W_])", re.I)
     for side, words in _SIDE_WORDS.items()
@@ -89,6 +90,15 @@ def names_sign(header: str) -> bool:
 
 def names_amount(header: str) -> bool:
     return bool(_AMOUNT_HEADER.fullmatch(header))
+
+
+def names_balance(header: str) -> bool:
+    return names_amount(header) and bool(re.search("balance|saldo|solde", header, re.I))
+
+
+def currency_in(text: str) -> str | None:
+    found = re.search(rf"(?<![A-Z])(?:{CURRENCY})(?![A-Z])", text)
+    return CURRENCY_SIGNS.get(found[0], found[0]) if found else None
 
 
 def is_currency(cell: str) -> bool:

@@ -7,7 +7,7 @@ import itertools
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,7 @@ class Sheet:
             for line, index in parts.uncalculated(name):
                 self._uncalculated[line].append(index)
         self._formats = functools.cache(functools.partial(parts.code_formats, name))
+        self._amount_formats = functools.cache(functools.partial(parts.amount_formats, name))
         # By its first line: the column and the last line of each range that is merged downwards.
         self._merges = defaultdict(list)
         for (top, index), (bottom, _) in self._sheet.merged_cell_ranges:
@@ -97,6 +98,10 @@ class Sheet:
             else cell
             for line, cell in zip(lines, cells, strict=True)
         ]
+
+    def amount_formats(self, index: int) -> Mapping[int, str]:
+        with _as_bad_file():
+            return self._amount_formats(index)
 
     def _origin(self, line: int, index: int) -> int:
         while not any(index == merged for merged, _ in self._merges.get(line, ())):
