@@ -141,3 +141,13 @@ def test_decimal_commas_another_encoding_and_a_sheets_name(db, files):
     assert (files / "a.csv").read_bytes() == "name;amount\nZoë 1.5;-1234,5\n".encode("cp1252")
     assert ('has no "ë"' in runs.narrow.message, (files / "b.csv").exists()) == (True, False)
     assert openpyxl.load_workbook(files / "c.xlsx").sheetnames == ["Januar"]
+
+
+def test_a_moment_past_a_spreadsheets_last_stays_text(db, files):
+    moments = [f"9999-12-31 23:59:{second}" for second in ("59", "59.5", "59.999999")]
+    query = f"select unnest(array{moments}::timestamp[]) as until"
+    run_all(db, "export", "--files", files, ends=export("ends.xlsx", query))
+    _, *cells = (cell for (cell,) in openpyxl.load_workbook(files / "ends.xlsx").active.rows)
+    assert [(cell.is_date, str(cell.value)) for cell in cells] == list(
+        zip([True, False, False], moments, strict=True)
+    )

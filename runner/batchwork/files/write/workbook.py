@@ -18,6 +18,8 @@ WIDEST_COLUMN = 60
 # A spreadsheet keeps 15 digits. Above this, the ones that it drops could be cents or part of an id.
 EXACT_BELOW = 10**13
 FIRST_DAY = datetime(1900, 3, 1)
+# A later moment is rounded, when it is stored or shown, to a day that a spreadsheet does not have.
+LAST_MOMENT = datetime(9999, 12, 31, 23, 59, 59)
 
 
 def write_xlsx(query: Query, file: IO[bytes], title: str, *, header: bool = True) -> None:
@@ -75,7 +77,8 @@ def _typed(column: Column, text: str) -> Decimal | datetime | bool | None:
             return number
     elif column.type == "date" or column.type in MOMENTS:
         with contextlib.suppress(ValueError):  # infinity, or BC
-            if (moment := datetime.fromisoformat(text).replace(tzinfo=None)) >= FIRST_DAY:
+            moment = datetime.fromisoformat(text).replace(tzinfo=None)
+            if FIRST_DAY <= moment <= LAST_MOMENT:
                 return moment
     elif column.type == "bool":
         return text == "t"
