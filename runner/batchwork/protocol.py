@@ -193,8 +193,18 @@ class SenderCalls(_Calls):
         query = "select * from batchwork_private.attachments_of(current_user, %s)"
         return self.admin.db.execute(query, [message], binary=True).fetchall()
 
-    def complete_message(self, message: int, problem: str | None, is_final: bool) -> None:
-        self._call("complete_message", self._runner_id, message, problem, is_final, as_admin=True)
+    def complete_message(
+        self,
+        message: int,
+        had_files: bool,
+        problem: str | None,
+        stage: str | None,
+        code: int | None,
+        status: str | None,
+    ) -> str | None:
+        """If the message is to go again at once without its files, the reason to give in it."""
+        args = self._runner_id, message, had_files, problem, stage, code, status
+        return cast(str | None, self._call("complete_message", *args, as_admin=True))
 
 
 class WorkerCalls(_Calls):

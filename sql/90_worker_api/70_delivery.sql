@@ -54,7 +54,8 @@ begin
     end if;
     update batchwork_private.outbox set taken_by = of_runner where id = message.id;
     return json_build_object(
-        'id', message.id, 'address', message.address, 'subject', message.subject, 'body', message.body,
+        'id', message.id, 'run_id', message.run_id, 'address', message.address,
+        'subject', message.subject, 'body', message.body,
         'key', md5(concat_ws('/', current_database(), message.id, extract(epoch from message.queued_at))));
 end $$;
 
@@ -83,22 +84,31 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
     order by file_name;
 $$;
 
--- A null `problem` means sent.
+-- A null `problem` means sent. `stage`, `code` and `status` are the server's refusal, if there was one.
+-- A result tells the sender to try again at once without the files, and is the reason to give for that.
+-- A later try has the files again, since the server's limit may have been raised.
 create or replace function batchwork_private.complete_message(
-    who batchwork_private.caller, of_runner integer, message_id bigint, problem text, is_final boolean
-) returns void
+    who batchwork_private.caller, of_runner integer, message_id bigint, had_files boolean, problem text,
+    stage text, code integer, status text
+) returns text
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     moment timestamptz := batchwork_private.clock();
     message batchwork_private.outbox;
+    fault text := batchwork_private.judge_refusal(stage, code, status);
+    is_final boolean;
 begin
     perform batchwork_private.require_admin(who, 'deliver notifications');
     select * into message from batchwork_private.outbox
     where id = message_id and sent_at is null and (problem is null or taken_by = of_runner) for no key update;
     if not found then
-        return;
+        return null;
+    elsif had_files and fault = 'size' then
+        return 'the server refused the message as too large';
+    elsif had_files and fault = 'content' then
+        return 'the server refused the message with its attachments';
     end if;
-    is_final := is_final or message.queued_at < moment - batchwork_private.delivery_window();
+    is_final := fault = 'recipient' or message.queued_at < moment - batchwork_private.delivery_window();
     update batchwork_private.outbox
     set taken_by = null, tries = tries + 1, tried_at = moment, error = left(problem, 2000),
         sent_at = case when problem is null then moment end,
@@ -110,6 +120,7 @@ begin
             format('delivery of run %s''s notification to %s failed, and %s: %s', message.run_id, message.address,
                 case when is_final then 'is given up' else 'will be tried again' end, problem));
     end if;
+    return null;
 end $$;
 
 -- For `run --drain`, which gives each message one try: an outage must not keep it from exiting.

@@ -2,14 +2,12 @@
 
 import json
 import signal
-import ssl
-import subprocess
 
 import pytest
 from aiosmtpd.smtp import AuthResult
 
 from support.database import wait_for
-from support.outside import files_of
+from support.outside import files_of, tls_context
 
 
 @pytest.fixture(autouse=True)
@@ -137,11 +135,7 @@ def test_a_bad_setting_stops_the_runner_without_being_repeated(db, option):
 
 @pytest.mark.parametrize("scheme", ["smtp", "smtps"])
 def test_tls_is_used_and_its_certificate_checked(db, smtp, tmp_path, scheme):
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=mail"
-    request += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
-    subprocess.run(["openssl", *request.split()], cwd=tmp_path, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    context = tls_context(tmp_path)
     smtp.stop()
     smtp.start(
         authenticator=lambda *_: AuthResult(success=True),
@@ -156,10 +150,10 @@ def test_tls_is_used_and_its_certificate_checked(db, smtp, tmp_path, scheme):
     assert len(smtp.messages) == 1
 
 
-def test_a_message_too_long_for_its_channel_goes_in_parts(db, web):
+def test_a_message_too_long_for_its_channel_goes_in_parts_if_the_url_says_so(db, web):
     db.insert("contacts", name="team", address="chat")
     db.define("long", "a line §\n" * 5000, kind="notify", notify_to=["team"])
-    db.complete("long", "--channel", f"chat=json://{web.host}")
+    db.complete("long", "--channel", f"chat=json://{web.host}?overflow=split")
     parts = [json.loads(request.body)["message"] for request in web.requests]
     assert len(parts) == 2
     assert "".join(parts).count("§") == 5000

@@ -1,5 +1,7 @@
 """A runner's delivery processes: one for mail and one for channels, so neither holds up the other."""
 
+import contextlib
+import dataclasses
 import logging
 import select
 import signal
@@ -7,9 +9,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import psycopg
+
 from batchwork.admin import FIRST_POLL_SECONDS, AdminConnection
+from batchwork.errors import BatchworkError
 from batchwork.forking.child import Child, Parent, signal_pipe
-from batchwork.notify.message import DeliveryError, Message
+from batchwork.notify.message import DeliveryError, Message, Refusal, Withdrawn
 from batchwork.protocol import RunnerCalls, SenderCalls
 from batchwork.settings import RunnerSettings
 
@@ -38,35 +43,63 @@ class Sender(Child):
         super().__init__(parent)
 
     def main(self) -> None:
-        admin = AdminConnection(self._settings.conninfo, "batchwork_outbox")
-        calls = SenderCalls(admin, self._runner_id)
+        self._connect()
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_stopping", True))
-        sources = [admin.fileno(), signal_pipe()[0]]
+        signals = signal_pipe()[0]
         pause = FIRST_POLL_SECONDS
         while not self._stopping:
-            if taken := calls.take_message(self._routes):
-                self._deliver(calls, Message(**taken))
-            elif admin.wakeups() or select.select(sources, [], [], pause)[0]:
+            admin = self._calls.admin
+            if taken := self._calls.take_message(self._routes):
+                with contextlib.suppress(Withdrawn):  # it is free again when the runner retires
+                    self._deliver(Message(**taken, is_withdrawn=lambda: self._stopping))
+            elif admin.wakeups() or select.select([admin.fileno(), signals], [], [], pause)[0]:
                 pause = FIRST_POLL_SECONDS
             else:
                 pause = min(pause * 3, POLL_SECONDS)
 
-    def _deliver(self, calls: SenderCalls, message: Message) -> None:
-        for name, content, excuse in calls.attachments(message.id):
+    def _connect(self) -> None:
+        admin = AdminConnection(self._settings.conninfo, "batchwork_outbox")
+        self._calls = SenderCalls(admin, self._runner_id)
+
+    def _deliver(self, message: Message) -> None:
+        for name, content, excuse in self._calls.attachments(message.id):
             if excuse:
-                message.body += f"\n\n{excuse}"
+                message.notes.append(excuse)
             else:
                 message.files[name] = content
-        problem, is_final = None, False
+        while reason := self._complete(message, *self._try(message)):
+            message.leave_out(message.files, reason)
+
+    def _try(self, message: Message) -> tuple[str | None, Refusal | None]:
         try:
             self._send(message)
+        except Withdrawn:
+            raise
         except Exception as error:  # a message that cannot be sent must not block the others
             problem = self._settings.resources.hide_secrets(str(error) or repr(error)).replace(
                 "\0", ""
             )
-            is_final = isinstance(error, DeliveryError) and error.is_final
             log.warning("cannot notify %s: %s", message.address, problem)
-        calls.complete_message(message.id, problem, is_final)
+            return problem, error.refusal if isinstance(error, DeliveryError) else None
+        return None, None
+
+    def _complete(
+        self, message: Message, problem: str | None, refusal: Refusal | None
+    ) -> str | None:
+        """Outlasts a lost connection: a message that is not recorded as sent goes again."""
+        answer = dataclasses.astuple(refusal) if refusal else (None, None, None)
+        while True:
+            try:
+                return self._calls.complete_message(
+                    message.id, bool(message.files), problem, *answer
+                )
+            except psycopg.Error:
+                if not self._calls.admin.db.closed:
+                    raise
+            try:
+                self._connect()
+            except (psycopg.Error, BatchworkError):
+                time.sleep(POLL_SECONDS)  # the supervisor ends us when its lease runs out
 
 
 class Senders:
