@@ -44,6 +44,7 @@ def prepare(connection: sqlalchemy.Connection) -> None:
         set local search_path = pg_catalog, pg_temp;
         set local client_min_messages = warning;
         set local check_function_bodies = off;  -- within a folder, files are ordered by topic
+        set local citus.enable_ddl_propagation = off;  -- Batchwork stays on the coordinator
         create schema if not exists batchwork_private;
         -- Whoever upgrades, every object belongs to the role that first installed.
         select set_config('role', pg_get_userbyid(nspowner), true)

@@ -26,6 +26,7 @@ begin
         select * from batchwork_private.check_schedules(moment, owners)
         union all
         select * from batchwork_private.check_service(owners)) finding;
+    return next batchwork_private.check_delivery(moment, owners);
     return next batchwork_private.check_horizon(moment);
 end $$;
 
@@ -34,7 +35,7 @@ select aspect, healthy, value, message from batchwork_private.health_for(current
 comment on view batchwork.health is 'A row per aspect of health. All is well when every row is healthy.';
 comment on column batchwork.health.aspect is
     'runners, last_tick, paused, backlog, overdue_jobs, schedules and unserved (each a row per cause), '
-    'old_transaction, or permission for a role that may see none of them.';
+    'notifications, old_transaction, or permission for a role that may see none of them.';
 comment on column batchwork.health.healthy is 'False when somebody should act.';
 comment on column batchwork.health.value is
     'A count; seconds for last_tick; for old_transaction, the transactions begun since.';

@@ -22,7 +22,8 @@ def live(marked):
     """With a job that is due, and a message that is still to be sent."""
     db = marked
     db.define("p", note("'billed'"))
-    db.define("bad", "select 1 / 0", notify_when="always", notify_to=["ops@example.com"])
+    db.define("bad", "select 1 / 0", notify_when="always", notify_to=["ops"])
+    db.insert("contacts", name="ops", address="ops@example.com")
     db.complete("bad")
     db.insert("scheduled_jobs", job_name="p")
     return db
