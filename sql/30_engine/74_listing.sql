@@ -57,12 +57,12 @@ language plpgsql as $$
 declare
     columns text;
 begin
-    execute pg_catalog.format(
+    perform batchwork_private.execute_locally(pg_catalog.format(
         'create temp view batchwork_items as select batchwork_row.* '
         'from pg_catalog.jsonb_to_record(null) param (%s), lateral (%s) batchwork_row',
-        batchwork_private.param_columns(task.params, task.param_types), query);
+        batchwork_private.param_columns(task.params, task.param_types), query));
     columns := batchwork_private.describe_columns(pg_catalog.to_regclass('pg_temp.batchwork_items'));
-    execute 'drop view pg_temp.batchwork_items';
+    perform batchwork_private.execute_locally('drop view pg_temp.batchwork_items');
     return coalesce(columns, '');
 end $$;
 

@@ -64,7 +64,7 @@ declare
     command text;
 begin
     foreach command in array commands loop
-        execute command;
+        perform batchwork_private.execute_locally(command);
     end loop;
     return commands <> '{}';
 end $$;

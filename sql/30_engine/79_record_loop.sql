@@ -15,7 +15,8 @@ declare
         || batchwork_private.constraint_defaults();
     code text;
 begin
-    execute pg_catalog.format('create type pg_temp.batchwork_item as (%s)', item_columns);
+    perform batchwork_private.execute_locally(
+        pg_catalog.format('create type pg_temp.batchwork_item as (%s)', item_columns));
     if task.code is null then
         null;
     elsif batchwork_private.is_chunked(task.process) then
@@ -44,11 +45,11 @@ begin
             end;$code$, task.code, pg_catalog.concat(ending, batchwork_private.reset_in_loop(settings)));
     end if;
     if code is not null then
-        execute pg_catalog.format(
+        perform batchwork_private.execute_locally(pg_catalog.format(
             'create function pg_temp.batchwork_span(batchwork_records text[], batchwork_first bigint, '
             'batchwork_until timestamptz) returns integer language plpgsql as %L',
             batchwork_private.compile_program(code, task.params, task.param_types,
-                params_from => pg_catalog.format('%L::pg_catalog.jsonb', task.params)));
+                params_from => pg_catalog.format('%L::pg_catalog.jsonb', task.params))));
     end if;
     execute 'create temp sequence batchwork_position minvalue 0 cache 1000';
     perform pg_catalog.setval(pg_catalog.to_regclass('pg_temp.batchwork_position'), 0),
