@@ -7,6 +7,7 @@
 --   count              How many occurrences there are
 --   every              An interval, as [months, days, seconds]. Such a rule has no key below
 --   hours, minutes, seconds     Masks, always present
+--   seconds_by_minute  {minute: mask}, in place of `seconds`: what BYSETPOS picks from an hour
 --   second_grid        {origin, step, width}: the first `width` seconds of every `step`, counted
 --                      in elapsed time if `elapsed_grid`, else on the wall clock
 --   every_day          True if none of the keys below is present
@@ -14,6 +15,7 @@
 --   month_grid, day_grid        As second_grid, in months and in days
 --   month_days         A mask; bit 0 is the 1st
 --   last_days          A mask; bit 30 is the last day of the month, bit 29 the day before
+--   near_days, near_last_days   As the two above, for cron's W: the nearest of Monday to Friday
 --   last_working_day   True for cron's LW
 --   weekdays           A mask; bit 0 is Monday
 --   nth_weekdays       [[n, weekday], ...], in the month or, with `nth_of_year`, in the year
@@ -97,6 +99,28 @@ begin
     return days;
 end $$;
 
+-- Moves each Saturday and Sunday among `days` to the nearest weekday of the same month.
+create or replace function batchwork_private.nearest_weekdays(days bigint, month date) returns bigint
+language plpgsql immutable as $$
+declare
+    last_day integer := batchwork_private.month_length(month) - 1;
+    day integer;
+    nearest bigint := 0;
+begin
+    days := days & batchwork_private.bits(0, last_day);
+    while days <> 0 loop
+        day := batchwork_private.first_bit(days, 0);
+        day := day + case batchwork_private.weekday(month + day)
+            when 5 then case when day = 0 then 2 else -1 end
+            when 6 then case when day = last_day then -2 else 1 end
+            else 0
+        end;
+        nearest := nearest | (1::bigint << day);
+        days := days & (days - 1);
+    end loop;
+    return nearest;
+end $$;
+
 -- The days that match in the month that starts on `month`. With `skip`, only working days do.
 create or replace function batchwork_private.match_days(
     rule jsonb, month date, calendar text, skip boolean
@@ -125,6 +149,10 @@ begin
     if rule ? 'month_days' then
         by_date := (rule -> 'month_days')::bigint
             | ((rule -> 'last_days')::bigint >> (31 - month_length));
+        if rule ? 'near_days' then
+            by_date := by_date | batchwork_private.nearest_weekdays(
+                (rule -> 'near_days')::bigint | ((rule -> 'near_last_days')::bigint >> (31 - month_length)), month);
+        end if;
         if rule ? 'last_working_day' then
             working := batchwork_private.working_days(calendar, month);
             if working <> 0 then

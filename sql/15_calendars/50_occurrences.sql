@@ -17,9 +17,13 @@ declare
     minutes bigint := (rule -> 'minutes')::bigint;
     seconds bigint := (rule -> 'seconds')::bigint;
     step bigint := (rule -> 'second_grid' -> 'step')::bigint;
+    by_minute jsonb := rule -> 'seconds_by_minute';
     into_step bigint;
 begin
     while low < 86400 loop
+        if by_minute is not null then
+            seconds := (by_minute -> (low / 60 % 60)::text)::bigint;
+        end if;
         if (hours >> (low / 3600)) & 1 = 0 then
             low := batchwork_private.first_bit(hours, low / 3600) * 3600;
         elsif (minutes >> (low / 60 % 60)) & 1 = 0 then

@@ -36,7 +36,10 @@ begin
     end loop;
     perform batchwork_private.refuse_rule(
         repeat, format('the %s field takes %s to %s, not "%s"', field, low, high, word),
-        case word when '?' then 'Write * instead. Weekdays count from 0 for Sunday.' end);
+        case when word = '?' then '? stands alone, for the day of month or the day of week. Six fields start with '
+                'the second: if yours end with a year, as on AWS, leave that out.'
+            when word = 'L' and field = 'day of week' then 'Write SAT for Saturdays, or SATL for the last one.'
+        end);
     return null;
 end $$;
 
@@ -105,18 +108,43 @@ language plpgsql stable as $$
 declare
     term text;
     days bigint := 0;
-    keys jsonb := jsonb_build_object('last_days', 0);
+    last_days bigint := 0;
+    near_days bigint := 0;
+    near_last_days bigint := 0;
+    last_day bigint;
+    keys jsonb := jsonb_build_object();
 begin
     foreach term in array string_to_array(list, ',') loop
         if term in ('L', '$') then
-            keys := keys || jsonb_build_object('last_days', 1 << 30);
+            last_days := last_days | (1 << 30);
         elsif term = 'LW' then
-            keys := keys || jsonb_build_object('last_working_day', true);
+            keys := jsonb_build_object('last_working_day', true);
+        elsif term like 'L-%' then
+            if term !~ '^L-([0-2]?[0-9]|30)W?$' then
+                perform batchwork_private.refuse_rule(
+                    repeat, format('the day of month field takes L-0 to L-30, not "%s"', term));
+            end if;
+            last_day := 1 << (30 - btrim(term, 'L-W')::integer);
+            if term like '%W' then
+                near_last_days := near_last_days | last_day;
+            else
+                last_days := last_days | last_day;
+            end if;
+        elsif term like '%W' then
+            if term !~ '^[0-9]+W$' then
+                perform batchwork_private.refuse_rule(
+                    repeat, format('in the day of month field W follows one day, as in 15W, not "%s"', term));
+            end if;
+            near_days := near_days
+                | batchwork_private.read_cron_field(repeat, 'day of month', left(term, -1), 1, 31);
         else
             days := days | batchwork_private.read_cron_field(repeat, 'day of month', term, 1, 31);
         end if;
     end loop;
-    return keys || jsonb_build_object('month_days', days >> 1);
+    if near_days | near_last_days <> 0 then
+        keys := keys || jsonb_build_object('near_days', near_days >> 1, 'near_last_days', near_last_days);
+    end if;
+    return keys || jsonb_build_object('month_days', days >> 1, 'last_days', last_days);
 end $$;
 
 create or replace function batchwork_private.read_cron_weekdays(repeat text, list text)
@@ -155,15 +183,31 @@ create or replace function batchwork_private.read_cron(repeat text, words text) 
 language plpgsql stable as $$
 declare
     fields text[] := array_remove(string_to_array(words, ' '), '');
+    -- Only Quartz has a year, and it always has seconds and a question mark.
+    may_be_quartz boolean := cardinality(fields) = 7 or cardinality(fields) = 6 and fields[4] = '?';
     rule jsonb;
 begin
     if cardinality(fields) = 5 then
         fields := '0'::text || fields;
+    elsif cardinality(fields) = 7 then
+        if fields[7] <> '*' then
+            perform batchwork_private.refuse_rule(
+                repeat, format('a seventh field is the year, which takes only *, not "%s"', fields[7]),
+                'The job''s fired_at and until give its first and last time.');
+        end if;
     elsif cardinality(fields) <> 6 then
         perform batchwork_private.refuse_rule(
             repeat, format('a cron rule has 5 or 6 fields, not %s', cardinality(fields)),
             'They are: second (optional), minute, hour, day of month, month, day of week.');
     end if;
+    -- Quartz has no weekday 0, so a rule with one counts as cron does.
+    if may_be_quartz and fields[6] ~ '(^|[,-])0*[1-7]' and fields[6] !~ '(^|[,-])0+([^0-9]|$)' then
+        perform batchwork_private.refuse_rule(
+            repeat, format('the day of week "%s" has two meanings: 1 is Sunday in Quartz, Monday in cron', fields[6]),
+            'Write the days by name, such as MON-FRI or FRI#3.');
+    end if;
+    fields[4] := coalesce(nullif(fields[4], '?'), '*');
+    fields[6] := coalesce(nullif(fields[6], '?'), '*');
     rule := jsonb_build_object(
         'seconds', batchwork_private.read_cron_field(repeat, 'second', fields[1], 0, 59),
         'minutes', batchwork_private.read_cron_field(repeat, 'minute', fields[2], 0, 59),

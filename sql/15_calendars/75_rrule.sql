@@ -50,10 +50,15 @@ begin
         return null;
     end if;
     foreach word in array string_to_array(parts ->> name, separator) loop
-        number := case when word ~ '^[+-]?[0-9]{1,9}$' then word::integer end;
+        number := case
+            when word ~ '^[+-]?[0-9]{1,9}$' then word::integer
+            when name = 'BYMONTH'
+                then array_position('{JAN,FEB,MAR,APR,MAY,JUN,JUL,AUG,SEP,OCT,NOV,DEC}'::text[], word)
+        end;
         if number is null or number not between low and high or (low < 0 and number = 0) then
             perform batchwork_private.refuse_rule(repeat, format('%s takes %s, not "%s"', name,
                 case when low < 0 then format('1 to %s or %s to -1', high, low)
+                    when name = 'BYMONTH' then '1 to 12 or JAN to DEC'
                     else format('%s to %s', low, high) end,
                 word));
         end if;
@@ -82,11 +87,13 @@ create or replace function batchwork_private.read_rrule_weekday(repeat text, nam
 returns integer
 language plpgsql stable as $$
 declare
-    weekday integer := array_position('{MO,TU,WE,TH,FR,SA,SU}'::text[], word) - 1;
+    weekday integer := coalesce(
+        array_position('{MO,TU,WE,TH,FR,SA,SU}'::text[], word),
+        array_position('{MON,TUE,WED,THU,FRI,SAT,SUN}'::text[], word)) - 1;
 begin
     if weekday is null then
         perform batchwork_private.refuse_rule(
-            repeat, format('%s takes MO, TU, WE, TH, FR, SA or SU, not "%s"', name, word));
+            repeat, format('%s takes MO, TU, WE, TH, FR, SA, SU or MON to SUN, not "%s"', name, word));
     end if;
     return weekday;
 end $$;
@@ -115,7 +122,7 @@ begin
         end if;
         nth_weekdays := coalesce(nth_weekdays, '[]') || jsonb_build_array(jsonb_build_array(
             (batchwork_private.read_rrule_numbers(
-                repeat, jsonb_build_object('BYDAY', left(term, -2)), 'BYDAY', -most, most))[1],
+                repeat, jsonb_build_object('BYDAY', left(term, -length(word))), 'BYDAY', -most, most))[1],
             weekday));
     end loop;
     return jsonb_build_object(
@@ -216,6 +223,40 @@ begin
         'origin', start - second % width, 'step', every::bigint * unit, 'width', width));
 end $$;
 
+-- BYSETPOS for a FREQ of `unit` seconds, an hour or less. Every such period has the same set of times,
+-- so the positions are picked once, here.
+create or replace function batchwork_private.pick_short_positions(repeat text, rule jsonb, unit integer)
+returns jsonb
+language plpgsql stable as $$
+declare
+    -- Without a finer part, the set is the one time on the grid.
+    is_single boolean := (rule -> 'second_grid' -> 'width')::integer = 1;
+    picked jsonb;
+begin
+    with times as (
+        select minute, second, row_number() over (order by minute, second) as ordinal, count(*) over () as total
+        from generate_series(0, 59) minute, generate_series(0, 59) second
+        where case when is_single or unit = 60 then minute = 0 else ((rule -> 'minutes')::bigint >> minute) & 1 = 1 end
+            and case when is_single then second = 0 else ((rule -> 'seconds')::bigint >> second) & 1 = 1 end
+    ), minutes as (
+        select minute, bit_or(1::bigint << second) as seconds from times
+        where rule -> 'positions' @> to_jsonb(ordinal) or rule -> 'positions' @> to_jsonb(ordinal - total - 1)
+        group by minute
+    )
+    select jsonb_build_object('minutes', bit_or(1::bigint << minute), 'seconds', bit_or(seconds),
+        'seconds_by_minute', jsonb_object_agg(minute, seconds))
+    into picked from minutes having count(*) > 0;
+    if picked is null then
+        perform batchwork_private.refuse_rule(
+            repeat, 'it never fires: BYSETPOS is past the number of times in each period of FREQ');
+    end if;
+    return rule - 'positions' || case
+        when is_single then '{}'
+        when unit = 60 then jsonb_build_object('seconds', picked -> 'seconds')
+        else picked
+    end;
+end $$;
+
 -- Whether any of the rule's times of day ever lies on its grid of seconds. Searching day by day
 -- would take long to find that none does.
 create or replace function batchwork_private.grid_meets_times(rule jsonb) returns boolean
@@ -265,10 +306,6 @@ begin
     if period is null and unit = 86400 then
         perform batchwork_private.refuse_rule(
             repeat, 'FREQ must be SECONDLY, MINUTELY, HOURLY, DAILY, WEEKLY, MONTHLY or YEARLY');
-    elsif period is null and parts ? 'BYSETPOS' then
-        perform batchwork_private.refuse_rule(
-            repeat, format('BYSETPOS is not supported with FREQ=%s', parts ->> 'FREQ'),
-            'Name the times with BYMINUTE and BYSECOND.');
     end if;
     rule := batchwork_private.read_rrule_times(repeat, parts, anchor, zone, every, unit)
         || batchwork_private.read_rrule_days(
@@ -280,6 +317,9 @@ begin
             'positions', batchwork_private.read_rrule_numbers(repeat, parts, 'BYSETPOS', -366, 366),
             'period', period,
             'week_start', week_start));
+    if period is null and rule ? 'positions' then
+        rule := batchwork_private.pick_short_positions(repeat, rule, unit);
+    end if;
     if rule ? 'second_grid' and not rule ? 'elapsed_grid'
         and not batchwork_private.grid_meets_times(rule)
     then

@@ -1,4 +1,6 @@
-from datetime import UTC, datetime
+import itertools
+from calendar import monthrange
+from datetime import UTC, date, datetime
 
 import psycopg
 import pytest
@@ -77,6 +79,44 @@ def test_first_firing(times, repeat, first):
 
 
 @pytest.mark.parametrize(
+    ("repeat", "plain"),
+    [
+        ("0 0 12 * * ?", "0 12 * * *"),
+        ("0 0 12 15 * ? *", "0 12 15 * *"),
+        ("0 0 12 ? * MON-FRI", "0 12 * * 1-5"),
+        ("0 0 12 ? * FRI#3", "0 12 * * 5#3"),
+        ("0 0 12 ? * 0,6", "0 12 * * 0,6"),
+        ("0 12 ? * 1", "0 12 * * 1"),
+        ("0 0 L-3,l-30,L-0 * ?", "FREQ=MONTHLY;BYMONTHDAY=-4,-31,-1"),
+        ("0 0 L-0W * *", "0 0 LW * *"),
+        ("FREQ=WEEKLY; INTERVAL=2; BYDAY=MON,sun; WKST=SUN", "FREQ=WEEKLY;INTERVAL=2;BYDAY=MO,SU;WKST=SU"),
+        ("FREQ=MONTHLY;BYDAY=2WED,-1 FRI", "FREQ=MONTHLY;BYDAY=2WE,-1FR"),
+        ("FREQ=YEARLY;BYMONTH=MAR,6,dec", "FREQ=YEARLY;BYMONTH=3,6,12"),
+    ],
+)  # fmt: skip
+def test_other_schedulers_spellings(times, repeat, plain):
+    assert times(repeat, NEW_YEAR, 30) == times(plain, NEW_YEAR, 30)
+
+
+@pytest.mark.parametrize("term", ["1", "2", "15", "28", "30", "31", "L-1", "L-27"])
+def test_w_is_the_nearest_weekday_within_the_month(times, term):
+    expected = []
+    for year, month in itertools.product(range(2026, 2033), range(1, 13)):
+        length = monthrange(year, month)[1]
+        target = length + int(term[1:]) if term.startswith("L") else int(term)
+        weekdays = [day for day in range(1, length + 1) if date(year, month, day).weekday() < 5]
+        if target <= length:
+            _, nearest = min((abs(day - target), day) for day in weekdays)
+            expected.append(f"{date(year, month, nearest)} 00:00")
+    assert times(f"0 0 {term}W * *", NEW_YEAR, len(expected)) == expected
+
+
+def test_a_holiday_moves_the_day_that_w_picks(times, calendar):
+    firings = times("0 0 15W * *", "2026-02-01 00:00Z", 2, "UTC", calendar("2026-02-16"), "next")
+    assert days(firings) == ["02-17", "03-16"]
+
+
+@pytest.mark.parametrize(
     ("ending", "count"),
     [
         ("COUNT=3", 3),
@@ -105,13 +145,25 @@ def test_a_rule_ends(times, ending, count):
         ("0 24 * * *", "hour"),
         ("0 22-2 * * *", "hour"),
         ("0 x 1 1 1", "hour"),
-        ("0 0 15W * *", "day of month"),
+        ("0 0 32W * *", "day of month"),
+        ("0 0 1-5W * *", "W follows one day"),
+        ("0 0 W * *", "W follows one day"),
+        ("0 0 L-31 * *", "L-0 to L-30"),
+        ("0 0 L-3/2 * *", "L-0 to L-30"),
+        ("0 0 L-29 2 *", "never fires"),
+        ("0 0 30W 2 *", "never fires"),
+        ("0 0 ?,1 * *", "day of month"),
+        ("0 12 * * ? *", "month"),
+        ("0 12 ? * MON *", "hour"),
         ("0 0 1, * *", "day of month"),
         ("0 0 * 13 *", "month"),
         ("0 0 * * 8", "day of week"),
         ("0 0 * * 1#6", "day of week"),
         ("0 0 * * L", "day of week"),
-        ("0 0 12 * * ?", "day of week"),
+        ("0 0 12 ? * 2", "two meanings"),
+        ("0 0 12 ? * MON,6#3", "two meanings"),
+        ("0 0 12 * * 6L *", "two meanings"),
+        ("0 0 12 * * ? 2030", "year"),
         ("* * * *", "5 or 6 fields"),
         ("@reboot", "start of a server"),
         ("15", "unit"),
@@ -143,7 +195,11 @@ def test_a_rule_ends(times, ending, count):
         ("FREQ=MONTHLY;BYDAY=6MO", "BYDAY"),
         ("FREQ=MONTHLY;BYMONTHDAY=0", "BYMONTHDAY"),
         ("FREQ=MONTHLY;BYWEEKNO=1", "BYWEEKNO"),
-        ("FREQ=HOURLY;BYSETPOS=1", "BYSETPOS"),
+        ("FREQ=HOURLY;BYSETPOS=2", "never fires.*BYSETPOS"),
+        ("FREQ=MINUTELY;BYSECOND=1,2;BYSETPOS=-3", "never fires.*BYSETPOS"),
+        ("FREQ=YEARLY;BYMONTH=MRZ", "BYMONTH.*JAN to DEC"),
+        ("FREQ=MONTHLY;BYDAY=MOX", "BYDAY"),
+        ("FREQ=MONTHLY;BYMONTHDAY=MAR", "BYMONTHDAY"),
         ("FREQ=YEARLY;BYMONTH=2;BYMONTHDAY=30", "never fires.*BYMONTHDAY"),
         ("FREQ=YEARLY;INTERVAL=4;BYMONTH=2;BYMONTHDAY=29", "never fires.*INTERVAL"),
         ("FREQ=WEEKLY;BYDAY=MO;BYSETPOS=2", "never fires.*BYSETPOS"),

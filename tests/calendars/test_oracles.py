@@ -211,6 +211,8 @@ def test_rrule_of_hours_or_less_agrees_with_dateutil(db):
         ):
             if rng.random() < 0.3 and (frequency != "SECONDLY" or "BY" not in rule):
                 rule += f";{name}={some(rng, values, 4)}"
+        if rng.random() < 0.5:
+            rule += f";BYSETPOS={rng.choice([1, -1])},{some(rng, [2, 3, 7, -2, -5])}"
         if rng.random() < 0.3:
             rule += f";COUNT={rng.randint(1, N)}"
         walls = rrulestr(rule, dtstart=wall(start, zone))
