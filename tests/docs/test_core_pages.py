@@ -47,8 +47,6 @@ def test_readme(db):
 def test_calendars(db):
     db.define("bill_run", "select 1")
     for _, text in code_blocks("docs/calendars.md", "sql"):
-        if "cron.job" in text:  # see jobs/test_moving_from_pg_cron.py
-            continue
         *_, last = db.execute(text).results()
         if shown := re.findall(r"(?:-- |, )(\d[-\d :]+Z)", text):
             assert [row[0] for row in last] == list(map(datetime.fromisoformat, shown))

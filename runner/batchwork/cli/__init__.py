@@ -31,6 +31,7 @@ COMMANDS = {
     "test": "definitions:test",
     "dump": "definitions:dump",
     "holidays": "holidays:holidays",
+    "import-cron": "import_cron:import_cron",
     "psql": "setup:psql",
     "stop": "setup:stop",
 }
