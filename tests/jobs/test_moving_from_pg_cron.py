@@ -135,7 +135,8 @@ def test_the_jobs_that_pg_cron_fires_in_a_minute_are_due_in_that_minute_here(cro
     cron.wait_until("select now() > %s", due + timedelta(seconds=1), timeout=70)
     cron.wait_until("""
         select bool_and(status = 'succeeded') and max(end_time) < now() - interval '2 s' from cron.job_run_details
-    """)  # fmt: skip
+        where start_time >= %s or start_time is null
+    """, due)  # fmt: skip
     fired = cron.column(
         "select jobid from cron.job_run_details where start_time >= %s order by 1", due
     )
