@@ -17,7 +17,7 @@ declare
     wanted text := batchwork_private.single_query(given, 'the query');
 begin
     if wanted !~* '\mparam\M' then
-        return wanted;
+        return batchwork_private.keeping_order(wanted);
     end if;
     -- Only PL/pgSQL refuses a name that could mean both a parameter and a column.
     perform batchwork_private.run_query(
@@ -25,7 +25,7 @@ begin
     return pg_catalog.format(
         'select batchwork_row.* from pg_catalog.jsonb_to_record('
         'pg_catalog.current_setting(''batchwork.params'')::pg_catalog.jsonb) param (%s), lateral (%s) batchwork_row',
-        batchwork_private.param_columns(params, param_types), wanted);
+        batchwork_private.param_columns(params, param_types), batchwork_private.keeping_order(wanted));
 end $$;
 
 call batchwork_private.expose('params_in', 'bound_query');

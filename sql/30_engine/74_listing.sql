@@ -89,7 +89,8 @@ begin
         perform pg_catalog.set_config('batchwork.value',
             batchwork_private.add_records(batchwork_listed, batchwork_records, batchwork_size, true)::text, true);
         $code$, batchwork_private.compile_rows(pg_catalog.format(
-            'select row(batchwork_row.*)::text from (%s) batchwork_row', query))), task.params, task.param_types,
+            'select row(batchwork_row.*)::text from (%s) batchwork_row', batchwork_private.keeping_order(query)))),
+        task.params, task.param_types,
         pg_catalog.format($code$
             batchwork_record text; batchwork_records text[] := '{}'; batchwork_bytes bigint := 0;
             batchwork_listed bigint := 0; batchwork_size integer := %s;

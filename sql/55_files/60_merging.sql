@@ -5,15 +5,19 @@
 create or replace function batchwork_private.file_cells_sql(target regclass, plan jsonb, amount_periods date[])
 returns text
 language plpgsql stable as $$
+declare
+    -- Period mappings may send several columns to one period.
+    is_shared boolean := (select count(distinct period) < count(period) from unnest(amount_periods) period);
 begin
     return format(
-        'select %1$s cell.period, cell.amount
+        'select %1$s cell.period, %5$s as amount
          from (select %1$s period, %2$s from %4$s group by %1$s period) summed,
              lateral (values %3$s) cell (period, amount)
-         where cell.amount is not null',
+         where cell.amount is not null ' || case when is_shared then 'group by %1$s cell.period' else '' end,
         batchwork_private.for_dimensions(target, '%2$I, '),
         batchwork_private.for_amounts(amount_periods, 'sum(%1$I) as %1$I'),
-        batchwork_private.for_amounts(amount_periods, '(%2$s, %1$I)'), batchwork_private.rows_to_merge(plan));
+        batchwork_private.for_amounts(amount_periods, '(%2$s, %1$I)'), batchwork_private.rows_to_merge(plan),
+        case when is_shared then 'sum(cell.amount)' else 'cell.amount' end);
 end $$;
 
 create or replace function batchwork_private.stage_rows(

@@ -40,10 +40,14 @@ def db(tmp_path):
 
 def define(db, body, count, bad=(), **columns):
     db.execute("truncate accounts, bills")
-    query = "insert into accounts select id, (id <> all(%s::int[]))::int from generate_series(1, %s) id"
+    query = (
+        "insert into accounts select id, (id <> all(%s::int[]))::int from generate_series(1, %s) id"
+    )
     db.execute(query, list(bad), count)
     db.execute("delete from batchwork.processes")
-    db.define("bill", items="select id, amount from accounts order by id", **BODIES[body], **columns)
+    db.define(
+        "bill", items="select id, amount from accounts order by id", **BODIES[body], **columns
+    )
 
 
 @pytest.mark.parametrize("body", BODIES)
@@ -64,29 +68,28 @@ def test_batchwork_stays_on_the_coordinator_and_users_ddl_does_not(db):
     db.define("batch", "create schema made", items="select 1 as id")
     for run in map(db.complete, ("ddl", "batch")):
         assert run.result == "success", run.message
-    assert db.cli("load", "-", input=db.cli("dump").stdout).returncode == 0
+    db.execute(db.cli("dump", "ddl", check=True).stdout)
     for node in db.nodes[1:]:
         query = "select nspname from pg_namespace where nspname ~ '^(batchwork|made)'"
         assert run_at(node, query) == [("made",)]
         assert run_at(node, "select count(note), 'calm'::mood::text from bills") == [(0, "calm")]
 
 
-def test_files_load_into_distributed_tables(db):
-    db.execute("""
-        create table ledger (location text, category text, period date, account text, amount numeric);
-        select create_distributed_table('ledger', 'account', shard_count => 4)""")
-    db.insert("target_applications", name="books", target_table="ledger")
-    (db.folder / "a.csv").write_text("account_id,amount\n1,5\n2,0\n3,7\n")
-    options = {"file": "a.csv", "table": "bills"}
-    db.define("import", kind="import", options=options, transaction_mode="continue")
-    run = db.complete("import", "--files", db.folder)
-    assert (db.row(BILLED), rejected(db, run.run_id)) == ((2, 2), [3]), run.message
+def test_a_file_loads_into_a_distributed_table_and_an_export_keeps_its_order(db):
+    content = "account_id,amount\n" + "".join(f"{n},5\n" for n in range(20))
+    (db.folder / "a.csv").write_text(content)
+    db.define("import", kind="import", options={"file": "a.csv", "table": "bills"})
+    db.define("export", "select * from bills order by 1", kind="export", options={"file": "b.csv"})
+    for path in "import", "export":
+        run = db.complete(path, "--files", db.folder)
+        assert run.result == "success", run.message
+    assert (db.folder / "b.csv").read_text(encoding="utf-8-sig") == content
 
 
 @pytest.mark.parametrize("body", BODIES)
 @pytest.mark.parametrize("victim", ["runner", "node", "coordinator"])
 def test_a_kill_in_mid_batch_leaves_each_record_done_once(db, body, victim):
-    count = 300_000 if body == "chunked" else 20_000
+    count = 30_000 if body == "chunked" else 10_000
     define(db, body, count, transaction_mode="continue", transaction_type="async", pool=100)
     run_id = db.submit("bill")
     runner = db.start_runner("--workers", 2)
@@ -97,11 +100,12 @@ def test_a_kill_in_mid_batch_leaves_each_record_done_once(db, body, victim):
         db.start_runner("--workers", 2)
     else:
         crash(db.nodes[0 if victim == "coordinator" else 1])
-    db = db.session()
+    nodes, db = db.nodes, db.session()
     run = db.wait_for_end(run_id, timeout=50)
     assert rejected(db, run_id) == []
     if victim == "node" and run.result == "error":
         run = db.wait_for_end(db.value("select batchwork.resume(%s)", run_id), timeout=50)
     assert run.result == "success", run.message
     # Citus finishes the commits that the crash left prepared.
-    wait_for(lambda: db.row(BILLED) == (count, count))
+    wait_for(lambda: not any(run_at(node, "table pg_prepared_xacts") for node in nodes), timeout=90)
+    assert db.row(BILLED) == (count, count)

@@ -11,6 +11,8 @@ LOADS = {
     "debit and credit": ("Account,Debit,Credit / 1210,480.00, / 8410,,480.00", {}, BOTH),
     "in German": ("Account;Soll;Haben / 1210;500,00;20,00 / 8410;0,00;480,00", {}, BOTH),
     "with a currency": ("Account,Debit (EUR),Credit (EUR) / 1210,480, / 8410,-,480", {}, BOTH),
+    "credits that say so": ("Account,Debit,Credit / 1210,480 DR, / 8410,,480.00 CR", {}, BOTH),
+    "a doctor": ("Account,Title,Amount / 1210,Dr,480 / 8410,,-480", {}, BOTH),
     "and a balance": ("Account,Dr,Cr,Balance / 1210,480,,480 / 8410,,480,-480", {}, BOTH),
     "a sign column": ("Account;Amount;S/H / 1210;480,00;S / 8410;480,00;H", {}, BOTH),
     "signs in words": ("Account,Dr/Cr,Amount / 1210,Debit,480 / 8410,Credit,480", {}, BOTH),
@@ -79,6 +81,7 @@ REFUSED = {
     ),
     "aligned without commas": ("Account   Amount / 1100      450.75", {}, 2, "fixed_width"),
     "a cut figure": ("1100   12450.75", {"fixed_width": [8, 7]}, 1, "fixed_width"),
+    "an overflow": ("4000    Sales 1234567.00", {"fixed_width": [8, 8, 8]}, 1, "fixed_width"),
     "past the widths": ("1100  12450.75", {"fixed_width": [6, 5]}, 1, "fixed_width"),
     "a lone credit": ("Account,Amount,Credit / 1210,$480.00, / 8410,,$480.00", {}, 1, "columns"),
     "figures in a remark": (
@@ -278,9 +281,11 @@ def test_a_running_balance_is_not_taken_for_the_amount(site):
     site.db.execute("create table t (memo text, amount numeric)")
     content = text("Memo,Money in,Money out,Balance / Acme,,20.00,80.00")
     assert "set columns" in site.take_in(content).message
+    assert "would stay empty" in site.take_in(content, columns={"memo": "Memo"}).message
     sides = {"debit": "Money in", "credit": "Money out"}
     site.take_in(content, columns=sides)
-    assert site.db.rows("table t") == [("Acme", -20)]
+    site.take_in(text("Text;Betrag;Saldo / Bolt;-5,00;75,00"), columns={"memo": "Text"})
+    assert site.db.rows("table t") == [("Acme", -20), ("Bolt", -5)]
 
 
 def test_each_column_of_an_import_has_its_own_currency(site):

@@ -141,6 +141,24 @@ def test_mapped_periods_leave_the_others_alone(site, columns, content):
     assert site.ledger() == cells(A=[1, 8, 3]), run.message
 
 
+def test_columns_that_are_mapped_to_one_period_make_one_row(site):
+    add_rule(site, "Ends")
+    for column in "Open", "Adj":
+        site.db.insert("period_mappings", rule="Ends", amount_column=column, period="Jan-2004")
+    name = "a_Ends_Jan-2004_Jan-2004_RR.txt"
+    assert "comes twice" in site.load({name: "account,Open,Open,Adj\nA,1,1,2"}).message
+    site.load({name: "account,Open,Adj\nA,1,2"})
+    assert site.db.column("select amount from ledger") == [3]
+
+
+def test_a_mapping_by_place_does_not_overrule_a_months_name(site):
+    add_rule(site, "Ends")
+    for column, period in ("1", "Jan-2004"), ("2", "Mar-2004"):
+        site.db.insert("period_mappings", rule="Ends", amount_column=column, period=period)
+    run = site.load({"a_Ends_Jan-2004_Mar-2004_RR.txt": "account,Mar,Jan\nA,3,1"})
+    assert 'column "Mar" is where period 2004-01-01 is due' in run.message
+
+
 def test_order_is_alphabetical_whatever_the_case(site):
     ids = {"10": 1, "2": 2, "a": 3, "B": 4, "c": 5}
     site.load({f"{id}_Texas_Actual_Jan-04_Jan-04_RR.txt": f"A,{n}" for id, n in ids.items()})
@@ -286,9 +304,10 @@ def test_a_worksheets_account_keeps_the_zeros_that_it_shows(site):
     assert site.ledger() == cells(**{"1.10": [5], "1.1": [6]})
 
 
-def test_parallel_loads_do_not_collide_under_repeatable_read(own_site):
+@pytest.mark.parametrize("level", ["repeatable read", "serializable"])
+def test_parallel_loads_do_not_collide(own_site, level):
     db = own_site.db
-    db.execute(f"alter database {db.name} set default_transaction_isolation = 'repeatable read'")
+    db.execute(f"alter database {db.name} set default_transaction_isolation = '{level}'")
     own_site.start_runner()
     files = {f"a_L{n}_Actual_Jan-2004_Jan-2004_RR.txt": f"A,{n}" for n in range(12)}
     run = own_site.load(files, execution_mode="parallel")

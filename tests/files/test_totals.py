@@ -18,6 +18,10 @@ ADD_UP = {
     "nested": ("A,,1 / B,,2 / Summe A,,3 / C,,4 / Zwischensumme,,4 / Gesamt,,7", [4, 6, 7]),
     "in French and Spanish": ("A,,1 / B,,2 / Sous-total,,3 / C,,4 / Suma,,7", [4, 6]),
     "without a label": ("A,,1 / B,,2 / ,,3", [4]),
+    "a total less the rows since": (
+        "Fees,,900 / Total income,,900 / Costs,,400 / Gross profit,,500",
+        [3, 5],
+    ),
     "results": ("A,,1 / B,,2 / EBIT,,3 / C,,4 / Profit before taxation,,7", [4, 6]),
     "far below": (" / ".join(f"{n},,1" for n in range(5000)) + " / Total,,5000", [5002]),
 }
@@ -106,9 +110,9 @@ def test_all_that_is_passed_over_is_listed_and_goes_with_its_run(site):
 def test_the_net_income_of_a_balance_sheet_is_not_lost(load):
     run, count = load(
         "Bank,,500 / Total assets,,500 / Loan,,200 / Total liabilities,,200 / Equity,,"
-        " / Net income,,300 / Total equity,,300"
+        " / Reserves,,0 / Net income,,300 / Total equity,,300"
     )
-    assert ("line 7:" in run.message, "total_rows" in run.message, count) == (True, True, 0)
+    assert ("line 8:" in run.message, "total_rows" in run.message, count) == (True, True, 0)
 
 
 @pytest.fixture
@@ -165,6 +169,8 @@ def test_a_dimension_may_be_empty_but_not_for_the_label_above(site):
     site.db.execute("alter table ledger add dept text")
     grouped = text("Dept,Account,Amount / East,a,1 / ,b,2 / West,a,3 / ,b,4")
     assert "line 3: column 1 is empty" in site.january(grouped).message
+    headed = text("Dept,Account,Amount / East,, / ,Rent,1 / East,, / ,Rent,3")
+    assert "line 3: column 1 is empty" in site.january(headed).message
     assert site.january(grouped, columns={"dept": "Dept"}).result == "success"
     assert (
         site.january(text("Account,Dept,Amount / a,East,1 / a,West,2 / a,,4")).result == "success"

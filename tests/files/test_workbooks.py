@@ -112,6 +112,9 @@ def test_a_number_format_may_give_the_side_or_the_currency(site):
     rows = {"A": (1, '""0.00" Dr"'), "B": (2, '""0.00" Cr"'), "C": (-3, both), "D": (4, both)}
     site.january(workbook(header, *rows.items()))
     assert site.ledger() == cells(A=[1], B=[-2], C=[-3], D=[4])
+    sides = [["A", rows["A"], None], ["B", None, rows["B"]]]
+    site.january(workbook(["Account", "Debit", "Credit"], *sides))
+    assert site.ledger() == cells(A=[1], B=[-2])
     mixed = workbook(header, ["A", (1, '"$"#,##0.00')], ["A", (1, "[$€-407]#,##0.00")])
     assert "line 3: 1 EUR in column Amount is not in $" in site.january(mixed).message
 
@@ -125,5 +128,8 @@ def test_a_sheet_that_may_continue_the_table_is_not_dropped(site):
     site.db.execute("create table t (id int, payee text, amount numeric)")
     first = [["id", "payee", "amount"], [1, "a", 5]]
     assert "set sheet" in site.take_in(workbook(a=first, b=[[2, "b", 6]]), "a.xlsx").message
-    site.take_in(workbook(a=first, notes=[["Year", 2004], ["By", "Ann"]]), "a.xlsx")
-    assert site.db.column("select id from t") == [1]
+    run = site.take_in(workbook(a=first, notes=[["Year", 2004], ["By", "Ann"]]), "a.xlsx")
+    assert (site.db.column("select id from t"), 'ignored sheet "notes"' in run.message) == (
+        [1],
+        True,
+    )

@@ -44,7 +44,7 @@ class OpenBatch:
         folder = self._inbox()
         with self._batch.opened([folder], folder.iterdir) as files:
             self._task.progress(done=0, total=len(files))
-            if self._task.options["execution_mode"] == "parallel":
+            if self._task.options["execution_mode"] == "parallel" and not self._is_serializable():
                 self._take_in_parallel(files)
             else:
                 self._take(self._task, files)
@@ -112,6 +112,10 @@ class OpenBatch:
             self._done += 1
             self._batch.show_progress(task, self._done)
         self._batch.show_progress(task, self._done, now=True)
+
+    def _is_serializable(self) -> bool:
+        """Then files that load side by side would keep failing each other."""
+        return bool(ask(self._task, "show transaction_isolation") == "serializable")
 
     def _take_in_parallel(self, files: list[File]) -> None:
         by_location: dict[str, list[File]] = {}

@@ -120,6 +120,8 @@ IsClean = Callable[[Block], bool]
 class Grid(Protocol):
     """One way to see a file as a table: a worksheet, or text that is split in one way."""
 
+    name: str  # a worksheet's, else empty
+
     @property
     def delimiter(self) -> str | None:
         """None where a row may simply end early: in a worksheet, or with fixed widths."""

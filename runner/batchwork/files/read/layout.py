@@ -149,7 +149,9 @@ class Layout:
 
     @property
     def note(self) -> str | None:
-        return f"ignored column {quoted(self.unknown.values())}" if self.unknown else None
+        ignored = {"column": [*self.unknown.values()], "sheet": self.table.other_sheets}
+        notes = (f"ignored {what} {quoted(names)}" for what, names in ignored.items() if names)
+        return "; ".join(notes) or None
 
     def _place_of(self, place: str | int, headers: list[str]) -> int:
         if not isinstance(place, str):
@@ -217,12 +219,23 @@ def _place_amount(layout: Layout, amount: Column) -> None:
         return
     synonyms = [index for index, name in layout.unknown.items() if words.names_amount(name)]
     # Beside other figures, a balance may be a running one.
+    synonyms = [i for i in synonyms if not words.names_balance(layout.unknown[i])] or synonyms
     if any(words.names_balance(layout.unknown[index]) for index in synonyms):
         others = (layout.table.values(index) for index in layout.unknown.keys() - synonyms)
         synonyms *= not any(map(is_figure, chain.from_iterable(others)))
     if not named and len(synonyms) == 1 and key(amount.label) == "amount":
         del layout.unknown[synonyms[0]]
         layout.sources.append(named := Source(amount, synonyms[0]))
+    figures = [
+        name
+        for index, name in layout.unknown.items()
+        if words.names_amount(name) or layout.table.has_decimals(index)
+    ]
+    if figures and not named and layout.stated:
+        raise layout.refusal(
+            f'"{amount.label}" would stay empty, and {quoted(figures)} be passed over:'
+            " set columns or ignore_columns"
+        )
     layout.take_sign([named] if named else [])
 
 

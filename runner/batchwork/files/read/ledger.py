@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from batchwork.files.read import words
@@ -91,25 +91,27 @@ class Ledger:
         """Some reports write a label once, for all the rows below it."""
         layout, dimensions = self.layout, self._target.dimensions
         indexes = sorted(s.index for s in layout.sources if s.column in dimensions)
-        if len(indexes) < 2 or indexes[0] in layout.stated:
-            return
+        width = max(indexes, default=0) + 1
         rows = [
-            row
+            Row(row.line, [*row.cells, *[""] * width])
             for row in self._table.sample
-            if any(row.cells[indexes[1] : indexes[1] + 1])
-            and not any(map(words.says_total, row.cells))
+            if not any(map(words.says_total, row.cells))
         ]
-        labels = [row.cells[indexes[0]] for row in rows]
-        written = list(filter(None, labels))
-        if "" not in labels or not labels[0] or len(set(written)) < len(written):
-            return
-        above, row = rows[labels.index("") - 1 :][:2]
-        if row.cells[indexes[1]] != above.cells[indexes[1]]:
-            raise BadFileError(
-                f"column {indexes[0] + 1} is empty, which may mean the label above. Fill it in or,"
-                " if it means none, name that column in columns",
-                row.line,
-            )
+        for index, inner in pairwise(indexes):
+            own = [row for row in rows if row.cells[index] or row.cells[inner]]
+            labels = [row.cells[index] for row in own]
+            written = list(filter(None, labels))
+            if index in layout.stated or "" not in labels or not labels[0]:
+                continue
+            above, row = own[labels.index("") - 1 :][:2]
+            is_under_heading = not any(above.cells[inner:])
+            is_once = len(set(written)) == len(written) and row.cells[inner] != above.cells[inner]
+            if is_under_heading or is_once:
+                raise BadFileError(
+                    f"column {index + 1} is empty, which may mean the label above. Fill it in or,"
+                    " if it means none, name that column in columns",
+                    row.line,
+                )
 
     def _refuse_title(self, first: Row) -> None:
         """With no header below it, `Trial balance,2004` has the shape of an account's row."""
@@ -150,12 +152,21 @@ class Ledger:
         if index in self.layout.stated:
             return key(name) != "sign"
         is_named = words.names_amount(name) or NUMBERED.fullmatch(name)
-        is_month = name.isalpha() and self._read_period(f"{name} 2000")
-        return bool(is_named or is_month or self._table.has_figures(index) or values[:1] == ["-"])
+        return bool(
+            is_named
+            or self._is_month(index)
+            or self._table.has_figures(index)
+            or values[:1] == ["-"]
+        )
+
+    def _is_month(self, index: int) -> bool:
+        name = self.layout.unknown[index]
+        return name.isalpha() and bool(self._read_period(f"{name} 2000"))
 
     def _named_periods(self) -> dict[int, str]:
         """The columns whose headers say their periods."""
-        layout, named = self.layout, {}
+        layout = self.layout
+        named: dict[int, str] = {}
         for index, name in layout.unknown.items():
             mapped = None if name.isdigit() and len(name) < 4 else self._mappings.get(key(name))
             if period := mapped or self._read_period(words.split_side(name)[1]):
@@ -163,6 +174,8 @@ class Ledger:
                     raise layout.refusal(
                         f'column "{name}" {problem}: mend it, or set ignore_columns'
                     )
+                if key(name) in (key(layout.unknown[other]) for other in named):
+                    raise layout.refusal(f'wrong number of amount columns: "{name}" comes twice')
                 named[index] = period
         if named and (
             missing := [period for period in self._periods if period not in named.values()]
@@ -210,8 +223,10 @@ class Ledger:
             are_all = len(unknown) in (len(self._periods), len(self._mappings))
             amounts = [*unknown] if are_all else list(filter(self._may_be_amount, unknown))
         periods = dict(zip(amounts, self._in_turn(len(amounts)), strict=True))
-        if not self._mappings:
-            self._check_places(periods)
+        # A rule's mappings may put numbered columns anywhere, but not June's in March.
+        self._check_places(
+            {i: day for i, day in periods.items() if not self._mappings or self._is_month(i)}
+        )
         return periods
 
     def _check_places(self, periods: dict[int, str]) -> None:

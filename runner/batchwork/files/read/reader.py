@@ -108,7 +108,7 @@ class Reader:
             return Skip(line, "a total", text)
         if verdict == "may be data":
             raise BadFileError(
-                f"{what} equals what is above it, so it may be a total: set total_rows to load or skip",
+                f"{what} may be a total of what is above it, or a row of its own: set total_rows to load or skip",
                 line,
             )
         if self._total_rows == "skip":

@@ -226,7 +226,8 @@ class Sorter:
             # A payment to Total Gas has a date, and a total seldom has.
             is_dated = any(cells[index] and cells[index] != label for index in self._dates)
             is_name = is_import and not words.says_only_total(label)
-            has_id = any(cells[index].isdigit() for index in self.labels)
+            others = (cells[index] for index in self.labels if cells[index] != label)
+            has_id = any(map(str.isdigit, "".join(others)))
             return Suspect(label, is_name and is_dated, has_own_text=is_name and has_id)
         labels = [cells[index] for index in self.labels]
         if all(labels) or any(cell for cell in labels if type(cell) is not Merged):

@@ -34,6 +34,7 @@ class Table:
     sample: list[Row]  # the first rows of data
     titles: list[Row] = field(default_factory=list)  # the rows above the header
     last_line: int = sys.maxsize  # the footer comes after it
+    other_sheets: list[str] = field(default_factory=list)  # those that are not empty
 
     def width(self, least: int) -> int:
         """How many cells a row has: `least`, or more where the rows end in empty ones."""
@@ -117,17 +118,19 @@ def _choose(grids: list[Grid], keys: set[str], form: Format) -> Table:
     ):
         raise BadFileError("several sheets could hold the data: set sheet to the one to load")
     table = next((table for table in tables if _is_split(table)), tables[-1])
+    table.other_sheets = [other.grid.name for other in others if other.grid.name]
     _divide(table, form)
     return table
 
 
 def _may_continue(table: Table, other: Table) -> bool:
-    """Whether another sheet has rows of the same shape: figures in the same columns, and text."""
-
-    def shapes(rows: list[Row]) -> set[tuple[bool, ...]]:
-        return {tuple(map(is_figure, row.cells)) for row in rows if _is_data(row)}
-
-    return bool(shapes(table.sample) & shapes(other.sample))
+    """Whether another sheet is as wide, and has only rows of figures below its first."""
+    rows = other.sample[len(other.sample) > 1 :]
+    rows = [row for row in rows if not any(map(words.says_total, row.cells))]
+    width = max(len(row.cells) for row in table.sample)
+    return any(len(row.cells) == width for row in rows) and all(
+        _filled(row) > 1 and any(map(is_figure, row.cells)) for row in rows
+    )
 
 
 def _top_rows(grid: Grid, first_needed: int) -> list[Row]:

@@ -16,6 +16,8 @@ from batchwork.files.read.lines import LINE, LONGEST_LINE, Lines, open_lines, ti
 DELIMITERS = "\t;|,"
 CHARACTERS_IN_A_ROW = 64
 # Text, a gap, and the start of a figure that goes on in the next cell.
+# What a figure that is too long for its column leaves after the text before it.
+OVERFLOW, DECIMALS = re.compile(r"\S +-?\d+$"), re.compile(r"[.,]\d\d\D*$")
 CUT_FIGURE = re.compile(r"\S\s{2,}[-(]?[\d,.]*(?<!\s)$")
 
 csv.field_size_limit(LONGEST_LINE)
@@ -26,6 +28,7 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 class Text(ABC):
+    name = ""
     delimiter: str | None = None
 
     def __init__(self, path: Path, encoding: str | None) -> None:
@@ -77,7 +80,10 @@ class FixedWidth(Text):
             if rest := text[self._cuts[-1] :].strip():
                 rows.problems[line] = f'"{rest}" is past the last column: check fixed_width'
             for left, right in itertools.pairwise(cells):
-                if right[:1] in "0123456789,." and right and CUT_FIGURE.search(left):
+                is_cut = CUT_FIGURE.search(left) or (
+                    OVERFLOW.search(left) and DECIMALS.search(right)
+                )
+                if is_cut and right and right[0] in "0123456789,.":
                     rows.problems[line] = "a column ends inside a figure: check fixed_width"
             rows.cells.append(_trimmed(cells))
         return rows

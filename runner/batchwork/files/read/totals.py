@@ -11,10 +11,11 @@ from decimal import Decimal
 from itertools import accumulate, chain, islice, pairwise, permutations
 from typing import Literal
 
-from batchwork.files.read.grid import Reject, Skip
+from batchwork.files.read import words
+from batchwork.files.read.grid import Reject
 from batchwork.files.read.numbers import EXACT
 from batchwork.files.read.sorting import ANY_ROWS, Sorted, Sorter, Suspect
-from batchwork.files.read.values import Values, View
+from batchwork.files.read.values import Values
 
 # A total may start at any of the last rows, or further back after a heading or another total.
 NEAR_ROWS = 2000
@@ -35,6 +36,8 @@ class Sums:
         self._near = deque([self._start], NEAR_ROWS + 1)
         self._sections = deque([self._start], MOST_SECTIONS)
         self._totals: deque[Figures] = deque(maxlen=TOTALS_TO_COMBINE)
+        self._at_last_total = self._start
+        self._is_balance_sheet = False
 
     def add(self, columns: Sequence[Sequence[Decimal | None]]) -> None:
         sums = [
@@ -43,12 +46,16 @@ class Sums:
         ]
         self._near.extend(zip(*sums, strict=True))
 
-    def begin_section(self, after_total: Figures | None = None) -> None:
+    def begin_section(self) -> None:
         self._sections.append(self._near[-1])
-        if after_total:
-            self._totals.append(after_total)
 
-    def judge(self, total: Figures, suspect: Suspect, *, is_under_heading: bool) -> Verdict | None:
+    def add_total(self, total: Figures, label: str) -> None:
+        self.begin_section()
+        self._totals.append(total)
+        self._at_last_total = self._near[-1]
+        self._is_balance_sheet |= words.says_balance_sheet(label)
+
+    def judge(self, total: Figures, suspect: Suspect) -> Verdict | None:
         """None if it is no sum. Empty cells of the total do not count."""
         given = [(place, figure) for place, figure in enumerate(total) if figure is not None]
         if not given or (suspect.is_data_otherwise and not any(total)):
@@ -76,14 +83,26 @@ class Sums:
             return "adds up" if begins_at(sections) and not begins_at(rows_back(1, 1)) else None
         if begins_at(chain(rows_back(1), sections)):
             return "adds up"
-        # Gross profit is one total less another, where costs are written as positive. So is the net
-        # income of a balance sheet, but that is an account under the heading Equity.
-        is_result = not (suspect.is_data_otherwise or is_under_heading) and any(
+        if suspect.is_data_otherwise or not self._is_result(given):
+            return None
+        # A balance sheet's net income is an account, although it may equal assets less liabilities.
+        is_account = self._is_balance_sheet and not (
+            words.says_balance_sheet(suspect.label) or words.has_total_word(suspect.label)
+        )
+        return "may be data" if is_account else "adds up"
+
+    def _is_result(self, given: list[tuple[int, Decimal]]) -> bool:
+        """Where costs are written as positive, a profit is a total less another, or less the rows since."""
+        since = list(map(EXACT.subtract, self._near[-1], self._at_last_total))
+        pairs = chain(
+            permutations([*self._totals, self._start], 2),
+            [(self._totals[-1], since)] if self._totals else [],
+        )
+        return any(
             all(figure == combine(one[p] or ZERO, other[p] or ZERO) for p, figure in given)
-            for one, other in permutations([*self._totals, self._start], 2)
+            for one, other in pairs
             for combine in (EXACT.subtract, EXACT.add)
         )
-        return "adds up" if is_result else None
 
 
 class Totals:
@@ -102,14 +121,12 @@ class Totals:
             lambda: list(map(Sums, self._values.figure_counts))
         )
         first_bad = sys.maxsize
-        headings: set[int] = set()
         for chunk in self._sorter.from_the_top():
             views, unreadable = self._values.figures(chunk)
             periods = self._values.periods(chunk)
             bad = [chunk.lines[index] for index in unreadable]
             bad += [other.line or 0 for other in chunk.others if isinstance(other, Reject)]
             first_bad = min([first_bad, *bad])
-            headings = {max(headings, default=0), *_headings(chunk, views[0])}
             for start, end, is_after_gap in _stretches(chunk):
                 if is_after_gap:
                     for each in sums[""]:
@@ -121,7 +138,7 @@ class Totals:
                     )
                     keys = {"", periods[start] if periods else ""}
                     verdicts = {
-                        each.judge(total, suspect, is_under_heading=line - 1 in headings)
+                        each.judge(total, suspect)
                         for key in (() if start in unreadable else keys)
                         for each, total in zip(sums[key], totals, strict=True)
                     }
@@ -133,19 +150,12 @@ class Totals:
                     if verdict in SUMS or not suspect.is_data_otherwise:
                         for key in keys:
                             for each, total in zip(sums[key], totals, strict=True):
-                                each.begin_section(total)
+                                each.add_total(total, suspect.label)
                         continue
                 for key in {"", *periods[start:end]}:
                     rows = [i for i in range(start, end) if not key or periods[i] == key]
                     for each, view in zip(sums[key], views, strict=True):
                         each.add([[column[i] for i in rows] for column in view])
-
-
-def _headings(chunk: Sorted, figures: View) -> Iterator[int]:
-    yield from (o.line for o in chunk.others if isinstance(o, Skip) and o.reason != "a ruled line")
-    for line, *own in zip(chunk.lines, *figures, strict=True):
-        if own.count(None) == len(own):
-            yield line
 
 
 def _stretches(chunk: Sorted) -> Iterator[tuple[int, int, bool]]:

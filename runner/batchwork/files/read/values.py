@@ -19,7 +19,14 @@ Problems = dict[int, str]  # by the index of a row: why it is bad
 View = list[list[Decimal | None]]  # columns of figures
 ZERO = Decimal(0)
 
+SIDE = re.compile(r"(?<![a-z])([cd])r$", re.I)
+
 side_of = functools.lru_cache(100)(words.side_of)
+
+
+def _as_credit(side: re.Match[str]) -> str:
+    """Among credits, it is Dr that makes a figure negative."""
+    return "" if side[1] in "cC" else "-"
 
 
 class Values:
@@ -38,6 +45,7 @@ class Values:
         # Whole numbers beside amounts are more often codes and ids than counts.
         self._summed = [source for source in amounts if source.column.scale != 0] or amounts
         self._has_sides = any(s.credit is not None or s.sign is not None for s in self._summed)
+        self._credits = {source.credit for source in layout.sources}
         # For each column of debits or credits: its first negative figure, and whether any is positive.
         self._first_negative: dict[int, int] = {}
         self._has_positive: set[int] = set()
@@ -55,7 +63,10 @@ class Values:
         layout = self._layout
         for index, name in layout.unknown.items() if self._summed else ():
             cells = set(chunk.columns[index]) - {""}
-            found = cells if all(map(side_of, cells - {"-"})) and cells != {"-"} else set()
+            sides = set(map(side_of, cells - {"-"}))
+            # Debits alone change no figure, and Dr is also a title.
+            is_sign = None not in sides and ("credit" in sides or (bool(sides) and "-" in cells))
+            found = cells if is_sign else set()
             if layout.may_lose_figures and not found:
                 found = set(filter(is_figure, cells))
             if found:
@@ -139,6 +150,8 @@ class Values:
         else:
             if column.is_amount and Number in types:
                 cells = self._as_shown(column, index, chunk.lines, cells, problems)
+            if index in self._credits and "R" in "".join(cells).upper():
+                cells = [SIDE.sub(_as_credit, c) if type(c) is str else c for c in cells]
             spelling = self._dates if column.kind == "date" else self.numbers
             values, reasons = spelling.read(column, chunk.lines, cells)
         for row, reason in reasons.items():
@@ -165,7 +178,8 @@ class Values:
             if number < 0 and others:
                 text, number = others[0], -number  # this part shows no minus of its own
             if side := words.split_side(re.sub(r"[\d#]", " ", text))[0]:
-                shown[row] = Number(f"{EXACT.minus(number) if side == 'credit' else number:f}")
+                is_other_side = (side == "credit") != (index in self._credits)
+                shown[row] = Number(f"{EXACT.minus(number) if is_other_side else number:f}")
             try:
                 if currency := words.currency_in(text):
                     self.numbers.check_currency(column, currency)

@@ -67,8 +67,16 @@ def says_total(label: str) -> bool:
     return bool(_SAYS_TOTAL.search(label))
 
 
+def has_total_word(label: str) -> bool:
+    return bool(_ONLY_TOTAL.search(label))
+
+
 def says_only_total(label: str) -> bool:
     return bool(_ONLY_TOTAL.fullmatch(label))
+
+
+def says_balance_sheet(label: str) -> bool:
+    return bool(re.search("assets|liabilit|acti[fv]|pass?i[fv]|aktiva", label, re.I))
 
 
 def split_side(header: str) -> tuple[Side | None, str]:

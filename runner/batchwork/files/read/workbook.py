@@ -63,6 +63,7 @@ class Sheet:
     delimiter = None
 
     def __init__(self, book: CalamineWorkbook, parts: Parts, name: str) -> None:
+        self.name = name
         self._uncalculated = defaultdict(list)
         with _as_bad_file():
             if parts.count_cells(name) > MOST_CELLS:
