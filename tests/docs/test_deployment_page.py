@@ -11,6 +11,7 @@ PAGE = "docs/deployment.md"
 
 def test_a_restored_copy_is_paused(db, empty_db, postgres_bin, monkeypatch):
     db.define("p", "select 1")
+    db.complete("p")
     run_id = db.submit("p")
     monkeypatch.setenv("PATH", f"{postgres_bin}{os.pathsep}{os.environ['PATH']}")
     follow(db, PAGE, LIVE=db.url, COPY=empty_db.url)

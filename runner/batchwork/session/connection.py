@@ -25,7 +25,7 @@ LIFETIME_SECONDS = 600
 MOST_BATCHES = 25
 USES_BEFORE_PREPARING = 2
 READ_EVERY_SECONDS = 0.002
-IDLE = pq.TransactionStatus.IDLE
+IDLE, ACTIVE = pq.TransactionStatus.IDLE, pq.TransactionStatus.ACTIVE
 COPYING = (pq.ExecStatus.COPY_IN, pq.ExecStatus.COPY_OUT)
 # Whatever a job has made the defaults of its session.
 BEGIN_OWN = "begin read write, isolation level read committed"
@@ -139,6 +139,8 @@ class Session:
         Waking for each of many notices would slow the server that sends them, hence `is_far_from_done`.
         libpq's own exec would lose the server's reason for ending a session."""
         pgconn = self.db.pgconn
+        if pgconn.transaction_status == ACTIVE:
+            pgconn.exec_(b"")  # discards what a handler has left unread
         pgconn.send_query(script.encode())
         while pgconn.flush():
             select.select([], [pgconn.socket], [])
