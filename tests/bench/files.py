@@ -200,7 +200,7 @@ def small_files(site, count, mode):
     content = "account,Jan-2004,Feb-2004,Mar-2004\n" + "".join(f"{n},1,2,3\n" for n in range(20))
     for n in range(count):
         site.put(f"{n}_L{n % 250}_Actual_Jan-2004_Mar-2004_AA.txt", content)
-    seconds = timed_run(site, site.open_batch(execution_mode=mode))
+    seconds = timed_run(site, site.open_batch(execution_mode=mode, allow_repeats=True))
     assert site.db.value("select sum(amount) from ledger") == 120 * count
     return seconds
 

@@ -25,7 +25,7 @@ _SAYS_TOTAL = re.compile(
 # Each of those has one of these in it. Looking for them is many times faster.
 _STEMS = (
     *("tota", "sum", "somme", "gesamt", "ebit", "ebt", "gross", "net", "operating", "profit"),
-    *("sulta", "brut", "rohertrag", "ergebnis", "jahres", "bertrag"),
+    *("sulta", "brut", "ertrag", "ergebnis", "jahres"),
 )
 
 _SIDE_WORDS: dict[Side, str] = {
